@@ -1,0 +1,53 @@
+import type { Rule } from '../policy/rule.js'
+import type { Algorithm } from './state.js'
+
+function segmentOf(rule: Rule, time: number): number {
+  return Math.floor(time / rule.segmentMs)
+}
+
+/** A segment's permits return one window after its last hit: never early, and at most a segment late. */
+export const slidingWindow: Algorithm = {
+  advance(state, rule, _max, now) {
+    const log = state.log!
+    let expired = 0
+    for (; expired < log.length && log[expired]! + rule.windowMs <= now; expired += 2) state.used -= log[expired + 1]!
+    if (expired > 0) log.splice(0, expired)
+  },
+
+  charge(state, rule, amount, now) {
+    const log = state.log!
+    if (state.used === 0) {
+      state.log = [now, amount]
+    } else if (segmentOf(rule, now) > segmentOf(rule, log[log.length - 2]!)) {
+      log.push(now, amount)
+    } else {
+      log[log.length - 2] = Math.max(now, log[log.length - 2]!)
+      log[log.length - 1]! += amount
+    }
+    state.used += amount
+  },
+
+  credit(state, rule, _max, amount, receipt) {
+    const log = state.log!
+    const segment = segmentOf(rule, receipt - rule.windowMs)
+    for (let entry = log.length - 2; entry >= 0; entry -= 2) {
+      if (segmentOf(rule, log[entry]!) !== segment) continue
+      const credited = Math.min(amount, log[entry + 1]!)
+      state.used -= credited
+      log[entry + 1]! -= credited
+      if (log[entry + 1] === 0) log.splice(entry, 2)
+      return
+    }
+  },
+
+  timeToFree(state, rule, max, permits, now) {
+    const beyond = permits - Math.max(state.used, max)
+    const rounds = beyond > 0 ? Math.ceil(beyond / max) : 0
+    let wanted = permits - rounds * max
+    if (wanted > state.used) return (rounds + 1) * rule.windowMs
+    const log = state.log!
+    let entry = log.length - 2
+    if (wanted < state.used) for (entry = 0; wanted > log[entry + 1]!; entry += 2) wanted -= log[entry + 1]!
+    return log[entry]! - now + (rounds + 1) * rule.windowMs
+  }
+}

@@ -1,0 +1,129 @@
+import Type, { type Static } from 'typebox'
+import { Deadline, Duration, Instance, Whole } from './schema-kinds.js'
+
+const { Enum, Optional } = Type
+
+export const signal = Instance<AbortSignal>('an AbortSignal', ['addEventListener', 'throwIfAborted'])
+export const onStoreError = Enum(['local', 'allow', 'deny'])
+export const name = Type.String({ minLength: 1, maxLength: 200 })
+
+/** The options that belong to one algorithm. */
+export const algorithms = {
+  'fixed-window': Type.Object({
+    algorithm: Optional(Type.Literal('fixed-window')),
+    /** Milliseconds, text such as `'1 minute'`, or a UTC calendar period. */
+    timeWindow: Type.Union([Duration(1), Type.Object({ calendar: Enum(['hour', 'day', 'month']) })])
+  }),
+  'sliding-window': Type.Object({
+    algorithm: Type.Literal('sliding-window'),
+    timeWindow: Duration(1),
+    /** Precision against memory. Default 10. */
+    segments: Optional(Whole(1, 1000))
+  }),
+  'token-bucket': Type.Object({
+    algorithm: Type.Literal('token-bucket'),
+    timeWindow: Duration(1),
+    /** Tokens added per `timeWindow`. Default `max`. */
+    refill: Optional(Whole(1)),
+    refillMode: Optional(Enum(['continuous', 'step']))
+  }),
+  concurrency: Type.Object({
+    algorithm: Type.Literal('concurrency'),
+    /** How long a permit may outlive its response. Default 5 minutes. */
+    maxHold: Optional(Duration(1)),
+    /** How soon Redis frees the permits of a crashed process. Default: the store's. */
+    leaseTime: Optional(Duration(30))
+  })
+}
+
+export const algorithmChoice = Type.Object({
+  algorithm: Optional(Enum(['fixed-window', 'sliding-window', 'token-bucket', 'concurrency']))
+})
+
+export const amounts = Type.Object({
+  /** Permits per window, in a full bucket, or at once. */
+  max: Whole(0),
+  /** Permits that one call takes. Default 1. */
+  cost: Optional(Whole(0))
+})
+
+export const behaviour = Type.Object({
+  /** Wait for permits instead of being refused. `limit` counts permits per partition. */
+  queue: Optional(
+    Type.Object({
+      limit: Whole(0),
+      order: Optional(Enum(['oldest-first', 'newest-first'])),
+      maxWait: Optional(Duration(0))
+    })
+  ),
+  /** Refuse a partition for this long once it overruns the limit. */
+  block: Optional(Duration(1)),
+  /** Count and report, but never refuse or delay. */
+  shadow: Optional(Type.Boolean()),
+  onStoreError: Optional(onStoreError)
+})
+
+export const services = Type.Object({
+  store: Optional(Instance<object>('memoryStore() or redisStore(client)', ['take', 'peek', 'amend', 'watch'])),
+  meter: Optional(Instance<object>('an OpenTelemetry Meter', ['createHistogram', 'createObservableCounter']))
+})
+
+export const limiter = Type.Object({
+  ...amounts.properties,
+  ...behaviour.properties,
+  ...services.properties,
+  /** Names the counters. Required on a shared store. */
+  name: Optional(name)
+})
+
+export const acquire = Type.Object({
+  cost: Optional(Type.Unsafe<number>(Type.Unknown())),
+  /** This partition's limit, in place of the policy's. Required where that is a function of the request. */
+  max: Optional(Whole(0)),
+  signal: Optional(signal),
+  /** Replaces the queue's `maxWait`. `0` never waits. */
+  maxWait: Optional(Deadline())
+})
+
+export const update = Type.Object({
+  max: Optional(Whole(0)),
+  timeWindow: Optional(Duration(1)),
+  refill: Optional(Whole(1))
+})
+
+export const duration = Type.Object({ duration: Duration(0) })
+
+export const memoryStore = Type.Object({
+  /** The most partitions kept, over all policies. Default 1,000,000. */
+  maxKeys: Optional(Whole(1, 100_000_000))
+})
+
+export const redisStore = Type.Object({
+  /** Start of every key. Default `'frp:'`. */
+  prefix: Optional(Type.String({ maxLength: 200 })),
+  /** How long a request waits for Redis. Default 250 ms. */
+  timeout: Optional(Duration(1)),
+  /** How soon the concurrency permits of a crashed process return. Default 30 s. */
+  leaseTime: Optional(Duration(30))
+})
+
+type Variants = { [Name in keyof typeof algorithms]: Static<(typeof algorithms)[Name]> }
+type KeysOfAny<Union> = Union extends unknown ? keyof Union : never
+type Exclusive<Union, Key extends PropertyKey = KeysOfAny<Union>> = Union extends unknown
+  ? Union & { [Foreign in Exclude<Key, keyof Union>]?: never }
+  : never
+
+export type AlgorithmName = keyof Variants
+
+/** One algorithm's options, where `Default` is the one that need not be named. */
+export type AlgorithmOptions<Default extends AlgorithmName = 'fixed-window'> = Exclusive<
+  {
+    [Name in AlgorithmName]: Omit<Variants[Name], 'algorithm'> &
+      (Name extends Default ? { algorithm?: Name } : { algorithm: Name })
+  }[AlgorithmName]
+>
+export type StoreErrorMode = Static<typeof onStoreError>
+export type AcquireOptions = Static<typeof acquire>
+export type LimiterChanges = Static<typeof update>
+export type MemoryStoreOptions = Static<typeof memoryStore>
+export type RedisStoreOptions = Static<typeof redisStore>

@@ -1,0 +1,184 @@
+import { copyClaim, refuses } from '../../algorithms/claim.js'
+import { StoreUnavailable } from '../../support/errors.js'
+import { ignore } from '../../support/maybe-promise.js'
+import { LoopClock, Timer } from '../../support/timers.js'
+import { decodeReply, encodeBatch, isDecision, type Step } from './batch.js'
+import type { Connection } from './connection.js'
+
+const BATCH_STEPS = 64
+/** Lua unpacks a reply's numbers on its stack, which ends near 8,000. */
+const BATCH_CLAIMS = 1000
+const MOST_FLIGHTS = 16
+/** A Redis that answers, but too slowly to keep up, fails when a step has waited this many timeouts to be sent. */
+const BACKLOG_TIMEOUTS = 10
+const MOST_KEPT_AMENDMENTS = 10_000
+const PROBE_INTERVAL_MS = 1000
+
+export interface LaneOptions {
+  connection: Connection
+  timeoutMs: number
+  leaseMs: number
+  /** The start of the keys that remember replies. */
+  replyKey: string
+  onChange(outage: Error | undefined): void
+}
+
+interface Flight {
+  steps: Step[]
+  sentAt: number
+  /** The callers were told that it failed. */
+  abandoned: boolean
+}
+
+/** The way to one Redis server or one cluster slot: batching, the deadline and the breaker. */
+export class Lane {
+  /** While set, nothing but probes is sent. */
+  outage: Error | undefined
+  readonly #options: LaneOptions
+  readonly #clock: LoopClock
+  readonly #probeTimer = new Timer(() => this.#probe())
+  readonly #flights = new Set<Flight>()
+  /** Batches not yet sent, oldest first. */
+  readonly #backlog: { steps: Step[]; claims: number; since: number }[] = []
+  /** Amendments that wait for the outage to end. */
+  readonly #kept: Step[] = []
+  /** A reply key is used again only when the client can no longer resend the batch that had it. */
+  readonly #freeReplyKeys: string[] = []
+  #replyKeyCount = 0
+  #sequence = 0
+  #probing = false
+
+  constructor(options: LaneOptions) {
+    this.#options = options
+    this.#clock = new LoopClock(Math.min(10, Math.ceil(options.timeoutMs / 10)), (now) => this.#watchDeadlines(now))
+  }
+
+  submit(step: Step): void {
+    if (this.outage !== undefined) {
+      this.#turnAway(step, this.outage)
+      return
+    }
+    let batch = this.#backlog.at(-1)
+    if (batch === undefined || batch.steps.length === BATCH_STEPS || batch.claims >= BATCH_CLAIMS) {
+      batch = { steps: [], claims: 0, since: this.#clock.now() }
+      this.#backlog.push(batch)
+    }
+    batch.steps.push(step)
+    batch.claims += step.claims.length
+    if (this.#flights.size === 0 || batch.steps.length === BATCH_STEPS) this.#flush()
+  }
+
+  /** A client that is not ready would queue commands, and run them long after their callers were served. */
+  #flush(): void {
+    while (this.#backlog.length > 0 && this.#flights.size < MOST_FLIGHTS && this.#options.connection.isReady()) {
+      const flight: Flight = { steps: this.#backlog.shift()!.steps, sentAt: this.#clock.now(), abandoned: false }
+      this.#flights.add(flight)
+      this.#send(
+        flight.steps,
+        (reply) => (flight.abandoned ? this.#giveBack(flight.steps, reply) : this.#land(flight, reply)),
+        (error) => flight.abandoned || this.#fail(error)
+      )
+    }
+  }
+
+  #send(steps: readonly Step[], onReply: (reply: Buffer) => void, onError: (error: Error) => void): void {
+    const { connection, leaseMs } = this.#options
+    const { keys, text } = encodeBatch(steps, ++this.#sequence, leaseMs)
+    const replyKey = this.#freeReplyKeys.pop() ?? this.#options.replyKey + this.#replyKeyCount++
+    keys.push(replyKey)
+    connection
+      .run(keys, text)
+      .then((reply) => {
+        this.#freeReplyKeys.push(replyKey)
+        onReply(reply)
+      })
+      .catch(onError)
+  }
+
+  #land(flight: Flight, reply: Buffer): void {
+    decodeReply(reply, flight.steps)
+    this.#flights.delete(flight)
+    for (const step of flight.steps) step.resolve()
+    this.#flush()
+  }
+
+  /** The callers of a batch that ran after its deadline were served without it, so they must not pay twice. */
+  #giveBack(steps: readonly Step[], reply: Buffer): void {
+    decodeReply(reply, steps)
+    for (const { action, claims, keys } of steps) {
+      if (action !== 'take' || claims.some(refuses)) continue
+      claims.forEach((claim, index) => {
+        if (claim.verdict !== 'allowed') return
+        const undo = claim.rule.holds ? ({ action: 'release', amount: 0 } as const) : undefined
+        const step = { claims: [claim], keys: [keys[index]!], resolve: ignore, reject: ignore }
+        this.submit({ ...step, action: 'credit', amount: claim.cost, ...undo })
+      })
+    }
+  }
+
+  #watchDeadlines(now: number): boolean {
+    const { timeoutMs } = this.#options
+    if (this.#flights.size === 0) this.#flush()
+    const [oldest] = this.#flights
+    const unsentMs = now - (this.#backlog[0]?.since ?? now)
+    if (oldest === undefined) {
+      if (unsentMs >= timeoutMs) this.#fail(new Error('the client is not connected'))
+    } else if (now - oldest.sentAt >= timeoutMs || unsentMs >= BACKLOG_TIMEOUTS * timeoutMs) {
+      this.#fail(new Error(`no answer within ${timeoutMs} ms`))
+    }
+    return this.#flights.size > 0 || this.#backlog.length > 0
+  }
+
+  #fail(cause: Error): void {
+    // The client's own error is not attached: it holds the command, and so the partition keys.
+    const outage = new StoreUnavailable(cause.message)
+    this.outage = outage
+    for (const flight of this.#flights) {
+      flight.abandoned = true
+      for (const step of flight.steps) step.reject(outage)
+      // The callers use their claims again, so a late reply must not be written into them.
+      flight.steps = flight.steps.map((step) => ({ ...step, claims: step.claims.map(copyClaim) }))
+    }
+    this.#flights.clear()
+    for (const { steps } of this.#backlog.splice(0)) for (const step of steps) this.#turnAway(step, outage)
+    this.#probeTimer.start(PROBE_INTERVAL_MS)
+    this.#options.onChange(outage)
+  }
+
+  /** What was never sent can safely be sent later, but for a reset, which would wipe what has been counted since. */
+  #turnAway(step: Step, outage: Error): void {
+    const canWait = !isDecision(step) && step.action !== 'renew' && step.action !== 'reset'
+    if (canWait && this.#kept.length < MOST_KEPT_AMENDMENTS) this.#kept.push(step)
+    step.reject(outage)
+  }
+
+  /** An empty batch still writes its reply, so it also fails on a read-only or full server. */
+  #probe(): void {
+    this.#probeTimer.start(PROBE_INTERVAL_MS)
+    // One probe at a time on a frozen connection; a connection that dropped may have lost it.
+    if (!this.#options.connection.isReady()) this.#probing = false
+    else if (!this.#probing) this.#sendProbe()
+  }
+
+  #sendProbe(): void {
+    const sentAt = performance.now()
+    this.#probing = true
+    const onReply = (): void => {
+      this.#probing = false
+      if (this.outage === undefined) return
+      // A late answer proves little: ask again, and see whether the server keeps the deadline now.
+      if (performance.now() - sentAt > this.#options.timeoutMs) this.#sendProbe()
+      else this.#recover()
+    }
+    this.#send([], onReply, () => {
+      this.#probing = false
+    })
+  }
+
+  #recover(): void {
+    this.outage = undefined
+    this.#probeTimer.stop()
+    for (const step of this.#kept.splice(0)) this.submit(step)
+    this.#options.onChange(undefined)
+  }
+}

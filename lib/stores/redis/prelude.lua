@@ -1,0 +1,16 @@
+-- The script is this file, the algorithms, partition.lua, value.lua and batch.lua, in that order.
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local call, pack, unpackStruct = redis.call, struct.pack, struct.unpack
+local SAFE = 9007199254740991
+
+local time = call('TIME')
+local microseconds = time[1] * 1e6 + time[2]
+local now = floor(microseconds / 1000)
+local lastGeneration = microseconds
+
+local define
+local defined = {}
+local function need(name)
+  defined[name] = defined[name] or define(name)
+  return defined[name]
+end

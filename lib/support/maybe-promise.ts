@@ -1,0 +1,17 @@
+export type MaybePromise<T> = T | Promise<T>
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof value === 'object' && value !== null && typeof (value as PromiseLike<unknown>).then === 'function'
+}
+
+/** Like `await`, but a plain value continues at once and makes no promise. */
+export function andThen<T, R>(value: T | PromiseLike<T>, next: (value: T) => MaybePromise<R>): MaybePromise<R> {
+  return isThenable(value) ? Promise.resolve(value as PromiseLike<T>).then(next) : next(value as T)
+}
+
+/** One promise for whichever of the steps are still running, if any. */
+export function whenAll(steps: readonly MaybePromise<void>[]): MaybePromise<void> {
+  if (steps.some(isThenable)) return Promise.all(steps).then(ignore)
+}
+
+export function ignore(): void {}
