@@ -1,0 +1,86 @@
+import { type Claim, UNKNOWN_WAIT, type Verdict } from '../algorithms/claim.js'
+import type { Space } from '../policy/key.js'
+import type { Rule } from '../policy/rule.js'
+import type { Store } from '../stores/store.js'
+import type { Policy } from './policy.js'
+
+export type Reason = Exclude<Verdict, 'allowed'> | 'queue-full' | 'queue-timeout' | 'store-unavailable' | 'closed'
+
+/** One policy's part in one call: the claim, and what has become of it. */
+export class Charge implements Claim {
+  readonly policy: Policy
+  rule: Rule
+  readonly space: Space
+  readonly key: string
+  max: number
+  readonly cost: number
+  ahead = 0
+  blockMs: number
+
+  verdict: Verdict = 'allowed'
+  remaining = 0
+  resetMs = 0
+  waitMs = 0
+  receipt = 0
+  generation = 0
+  holder = 0
+
+  /** Why this policy refuses, or in shadow would. */
+  reason: Reason | undefined = undefined
+  /** The store that answered. Undefined if none could. */
+  store: Store | undefined = undefined
+  /** `held` awaits its release, `spent` may be settled, `settled` may still be refunded. */
+  status: 'none' | 'held' | 'spent' | 'settled' = 'none'
+  /** Permits that a refund would give back. */
+  spent = 0
+  /** What only some charges need. */
+  sequel: { grantedAt?: number; delivery?: Promise<void>; surcharge?: Charge } | undefined = undefined
+
+  constructor(policy: Policy, space: Space, key: string, max: number, cost: number) {
+    this.policy = policy
+    this.rule = policy.rule
+    this.space = space
+    this.key = key
+    this.max = max
+    this.cost = cost
+    this.blockMs = policy.blocksOn === 'limit' ? policy.blockMs : 0
+  }
+
+  get refuses(): boolean {
+    return this.reason !== undefined && !this.rule.shadow
+  }
+
+  /** The same question, not yet asked, under the policy's present numbers. */
+  again(cost: number = this.cost): Charge {
+    return new Charge(this.policy, this.space, this.key, this.policy.max ?? this.max, cost)
+  }
+
+  refuse(reason: Reason): void {
+    this.reason = reason
+    this.waitMs = UNKNOWN_WAIT
+  }
+}
+
+export function isRefused(charges: readonly Charge[]): boolean {
+  for (let index = 0; index < charges.length; index++) if (charges[index]!.refuses) return true
+  return false
+}
+
+/** The charge that speaks for a call: the refusal that lasts longest, else the tightest limit. */
+export function leadOf(charges: readonly Charge[]): Charge {
+  let lead = charges[0]!
+  for (let index = 1; index < charges.length; index++) if (outranks(charges[index]!, lead)) lead = charges[index]!
+  return lead
+}
+
+function outranks(a: Charge, b: Charge): boolean {
+  if (rank(a) !== rank(b)) return rank(a) > rank(b)
+  if (a.refuses) return a.waitMs > b.waitMs
+  return a.remaining === b.remaining ? a.resetMs > b.resetMs : a.remaining < b.remaining
+}
+
+function rank(charge: Charge): number {
+  if (!charge.refuses) return charge.rule.shadow || charge.policy.internal || charge.store === undefined ? 0 : 1
+  if (charge.reason === 'store-unavailable' || charge.reason === 'closed') return 3
+  return charge.reason === 'too-costly' ? 4 : 2
+}

@@ -1,0 +1,84 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import { isRecord, readAmount } from '../policy/validate.js'
+import { InvalidOption, show, UnknownName } from '../support/errors.js'
+import { whenAll } from '../support/maybe-promise.js'
+import { type Charge, leadOf, type Reason } from './charge.js'
+import type { Ledger } from './ledger.js'
+
+/** What a policy answered. With several, it is the refusing or the tightest one. */
+export interface Decision {
+  readonly allowed: boolean
+  readonly policy: string
+  readonly max: number
+  readonly remaining: number
+  /** Until the whole quota is back. */
+  readonly resetMs: number
+  /** Undefined if allowed, or if no wait is known to help. */
+  readonly retryAfterMs: number | undefined
+  readonly reason: Reason | undefined
+}
+
+/** Each method acts once. On Redis it returns a promise that never rejects and need not be awaited. */
+export interface Lease extends Decision, Disposable {
+  /** Frees concurrency permits. */
+  release(): void | Promise<void>
+  /** Undoes the charge in every policy. */
+  refund(): void | Promise<void>
+  /** Corrects the charge to the real cost, into debt if need be. With several policies, give costs by name. */
+  settle(cost: number | Readonly<Record<string, number>>): void | Promise<void>
+}
+
+export class ChargedLease implements Lease {
+  readonly allowed: boolean
+  readonly policy: string
+  readonly max: number
+  readonly remaining: number
+  readonly resetMs: number
+  readonly retryAfterMs: number | undefined
+  readonly reason: Reason | undefined
+  readonly #ledger: Ledger
+  readonly #charges: readonly Charge[]
+
+  constructor(ledger: Ledger, charges: readonly Charge[]) {
+    const lead = leadOf(charges)
+    const { refuses } = lead
+    this.allowed = !refuses
+    this.policy = lead.policy.name
+    this.max = lead.max
+    this.remaining = lead.remaining
+    this.resetMs = lead.resetMs
+    this.retryAfterMs = refuses && lead.waitMs >= 0 ? lead.waitMs : undefined
+    this.reason = refuses ? lead.reason : undefined
+    this.#ledger = ledger
+    this.#charges = charges
+  }
+
+  release(): void | Promise<void> {
+    return whenAll(this.#charges.map((charge) => (charge.rule.windowMs > 0 ? undefined : this.#ledger.release(charge))))
+  }
+
+  refund(): void | Promise<void> {
+    return this.#ledger.refundAll(this.#charges)
+  }
+
+  settle(cost: number | Readonly<Record<string, number>>): void | Promise<void> {
+    const visible = this.#charges.filter((charge) => !charge.policy.internal)
+    const names = visible.map((charge) => charge.policy.name)
+    const timed = visible.filter((charge) => charge.rule.windowMs > 0)
+    if (!isRecord(cost) && timed.length > 1) {
+      throw new InvalidOption('settle', `several policies apply (${names.join(', ')}), so give costs by name`)
+    }
+    // All is checked before anything is changed.
+    const costs = Object.entries(isRecord(cost) ? cost : { [(timed[0] ?? visible[0]!).policy.name]: cost })
+    const changes = costs.map(([name, value]) => {
+      const charge = visible[names.indexOf(name)]
+      if (charge === undefined) throw new UnknownName('settle', 'policy in this lease', show(name), names.join(', '))
+      return { charge, amount: readAmount(value, 'settle', 'the cost') }
+    })
+    return whenAll(changes.map(({ charge, amount }) => this.#ledger.settle(charge, amount)))
+  }
+
+  [Symbol.dispose](): void {
+    this.release()
+  }
+}

@@ -1,0 +1,205 @@
+import { channel } from 'node:diagnostics_channel'
+import { type Amendment, neverFits } from '../algorithms/claim.js'
+import { memoryStore } from '../stores/memory/memory-store.js'
+import type { Store } from '../stores/store.js'
+import { ignore, type MaybePromise, whenAll } from '../support/maybe-promise.js'
+import { type Charge, isRefused } from './charge.js'
+import type { Metrics } from './metrics.js'
+
+const refusalChannel = channel('fastify-rate-policies:refusal')
+
+type Question = 'take' | 'peek'
+
+/** Moves permits between charges and the store, and stands in for the store when it fails. */
+export class Ledger {
+  readonly store: Store
+  readonly metrics: Metrics | undefined
+  #standIn: Store | undefined
+
+  constructor(store: Store, metrics: Metrics | undefined) {
+    this.store = store
+    this.metrics = metrics
+  }
+
+  /** All or nothing. It never rejects: a store's failure becomes each policy's `onStoreError`. */
+  take<T>(charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
+    if (this.store.shared) return this.#askShared('take', charges, then)
+    this.store.take(charges)
+    this.#accept('take', charges, this.store)
+    return then(charges)
+  }
+
+  peek<T>(charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
+    for (const charge of charges) charge.blockMs = 0
+    return this.#askShared('peek', charges, then)
+  }
+
+  /** Adds a call's final answer to the tallies. */
+  record(charges: readonly Charge[], request?: unknown): void {
+    const refused = isRefused(charges)
+    for (let index = 0; index < charges.length; index++) {
+      const { policy, reason, rule, waitMs } = charges[index]!
+      if (!refused && (reason === undefined || rule.shadow)) policy.allowed++
+      if (reason === undefined) continue
+      if (rule.shadow) policy.shadowRefused++
+      else policy.refusals[reason]++
+      if (!refusalChannel.hasSubscribers) continue
+      const retryAfterMs = waitMs < 0 ? undefined : waitMs
+      refusalChannel.publish({ policy: policy.name, reason, retryAfterMs, shadow: rule.shadow, request })
+    }
+  }
+
+  /** Ends a hold. Under a rule with a window, `cost` permits start their time now. */
+  release(charge: Charge, cost: number = charge.cost): MaybePromise<void> {
+    if (charge.status !== 'held') return
+    if (charge.rule.windowMs > 0) {
+      charge.status = 'spent'
+      charge.spent = cost
+      const delivery = this.#amend(charge, 'release', cost, cost < charge.cost)
+      if (delivery) charge.sequel = { delivery }
+      return delivery
+    }
+    charge.status = 'none'
+    charge.policy.active--
+    this.metrics?.leaseEnded(charge)
+    return this.#amend(charge, 'release', 0, true)
+  }
+
+  refund(charge: Charge): MaybePromise<void> {
+    if (charge.status === 'none') return
+    const step = charge.status === 'held' ? this.release(charge, 0) : this.#credit(charge, charge.spent)
+    charge.status = 'none'
+    const surcharge = charge.sequel?.surcharge
+    return surcharge === undefined ? step : whenAll([step, this.refund(surcharge)])
+  }
+
+  refundAll(charges: readonly Charge[]): MaybePromise<void> {
+    return whenAll(charges.map((charge) => this.refund(charge)))
+  }
+
+  settle(charge: Charge, cost: number): MaybePromise<void> {
+    if (charge.status === 'none' || charge.status === 'settled' || charge.rule.windowMs === 0) return
+    let step: MaybePromise<void>
+    if (charge.status === 'held') step = this.release(charge, cost)
+    else
+      step =
+        cost > charge.spent ? this.#surcharge(charge, cost - charge.spent) : this.#credit(charge, charge.spent - cost)
+    charge.status = 'settled'
+    return step
+  }
+
+  /** The call's outcome counts towards the policy's block. */
+  count(charge: Charge): MaybePromise<void> {
+    if (charge.status === 'none' || charge.policy.blockMs === 0) return
+    charge.blockMs = charge.policy.blockMs
+    return this.#amend(charge, 'count', charge.spent, false)
+  }
+
+  /** Rejects if the store fails. What stands in for it meanwhile is told too. */
+  async command(charge: Charge, amendment: 'block' | 'reset', durationMs: number): Promise<void> {
+    if (this.store.shared && charge.policy.onStoreError === 'local') this.#local().amend(charge, amendment, durationMs)
+    const pending = this.store.amend(charge, amendment, durationMs)
+    charge.policy.queue?.wake(charge)
+    await pending
+  }
+
+  #askShared<T>(
+    question: Question,
+    charges: readonly Charge[],
+    then: (charges: readonly Charge[]) => T
+  ): MaybePromise<T> {
+    const askedAt = this.metrics === undefined ? 0 : performance.now()
+    const onAnswer = (): T => {
+      if (pending) this.metrics?.storeAnswered(askedAt)
+      this.#accept(question, charges, this.store)
+      return then(charges)
+    }
+    const pending = this.store[question](charges)
+    if (!pending) return onAnswer()
+    return pending.then(onAnswer, () => {
+      this.#failOver(question, charges)
+      return then(charges)
+    })
+  }
+
+  #accept(question: Question, charges: readonly Charge[], store: Store): void {
+    let charged = question === 'take'
+    for (let index = 0; index < charges.length; index++) {
+      const charge = charges[index]!
+      charge.store = store
+      if (charge.verdict === 'allowed') continue
+      charge.reason = charge.verdict
+      if (!charge.rule.shadow) charged = false
+    }
+    if (!charged) return
+    for (let index = 0; index < charges.length; index++) {
+      const charge = charges[index]!
+      if (charge.reason === undefined) this.#grant(charge)
+    }
+  }
+
+  #grant(charge: Charge): void {
+    if (!charge.rule.holds) {
+      charge.status = 'spent'
+      charge.spent = charge.cost
+    } else if (charge.rule.windowMs > 0) {
+      charge.status = 'held'
+    } else if (charge.cost > 0) {
+      charge.status = 'held'
+      charge.policy.active++
+      if (this.metrics !== undefined) charge.sequel = { grantedAt: performance.now() }
+    }
+  }
+
+  #failOver(question: Question, charges: readonly Charge[]): void {
+    this.metrics?.storeFailed()
+    for (const charge of charges) {
+      const mode = charge.policy.onStoreError
+      charge.remaining = mode === 'allow' ? charge.max : 0
+      if (neverFits(charge)) charge.refuse('too-costly')
+      else if (mode === 'deny' || mode === 'wait') charge.refuse('store-unavailable')
+    }
+    if (charges.some((charge) => charge.refuses && charge.reason === 'store-unavailable')) return
+    const local = charges.filter((charge) => charge.policy.onStoreError === 'local')
+    const localQuestion = isRefused(charges) ? 'peek' : question
+    this.#local()[localQuestion](local)
+    this.#accept(localQuestion, local, this.#local())
+  }
+
+  #local(): Store {
+    this.#standIn ??= memoryStore()
+    return this.#standIn
+  }
+
+  #credit(charge: Charge, amount: number): MaybePromise<void> {
+    // A receipt means nothing under another window.
+    if (amount === 0 || charge.rule.windowMs !== charge.policy.rule.windowMs) return
+    charge.spent -= amount
+    // The receipt comes with the store's answer to the release.
+    const delivery = charge.sequel?.delivery
+    if (delivery) return delivery.then(() => this.#amend(charge, 'credit', amount, true))
+    return this.#amend(charge, 'credit', amount, true)
+  }
+
+  /** The extra cost may fall in a later window than the first, so it gets a receipt of its own. */
+  #surcharge(charge: Charge, amount: number): MaybePromise<void> {
+    const surcharge = charge.again(amount)
+    surcharge.store = charge.store
+    surcharge.status = 'spent'
+    surcharge.spent = amount
+    charge.sequel = { ...charge.sequel, surcharge }
+    const delivery = this.#amend(surcharge, 'charge', amount, false)
+    if (delivery) surcharge.sequel = { delivery }
+    return delivery
+  }
+
+  /** Never rejects: the store reports its own outage, and sends later what it can. */
+  #amend(charge: Charge, amendment: Amendment, amount: number, freesPermits: boolean): MaybePromise<void> {
+    const { policy } = charge
+    charge.rule = policy.rule
+    charge.max = policy.max ?? charge.max
+    const pending = charge.store!.amend(charge, amendment, amount)
+    if (freesPermits) policy.queue?.wake(charge)
+    if (pending) return pending.then(ignore, () => this.metrics?.storeFailed())
+  }
+}

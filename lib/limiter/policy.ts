@@ -1,0 +1,94 @@
+import { compileRule, type Rule, type Shape } from '../policy/rule.js'
+import type { StoreErrorMode } from '../policy/schemas.js'
+import type { Reason } from './charge.js'
+import type { WaitQueue } from './wait-queue.js'
+
+/** Validated options, as far as the engine needs them. */
+export interface PolicySpec extends Shape {
+  /** Undefined where every call brings its own. */
+  max: number | undefined
+  cost?: number
+  block?: number
+  /** Only some outcomes count, so an overrun by calls that are still running must not block. */
+  countsOutcomes?: boolean
+  shadow?: boolean
+  /** `wait` is for throttles. */
+  onStoreError?: StoreErrorMode | 'wait'
+  /** A throttle's permits are held until the provider has seen the call, and only then start their time. */
+  untilDelivered?: boolean
+  /** Added by the library itself, so that users can neither see nor settle it. */
+  internal?: boolean
+}
+
+export interface PolicyStats {
+  allowed: number
+  refused: number
+  shadowRefused: number
+  /** Callers that are waiting now. */
+  queued: number
+  /** Concurrency leases that are held now. */
+  active: number
+}
+
+/** A named limit and its tallies. */
+export class Policy {
+  readonly name: string
+  readonly queue: WaitQueue | undefined
+  /** Its place among the policies that share its queue. */
+  readonly queueIndex: number
+  readonly onStoreError: StoreErrorMode | 'wait'
+  readonly cost: number
+  readonly blockMs: number
+  /** What starts a block: overrunning the limit, overrunning its queue, or counted outcomes that reach max. */
+  readonly blocksOn: 'limit' | 'queue' | 'count'
+  readonly internal: boolean
+  spec: PolicySpec
+  rule: Rule
+  max: number | undefined
+
+  allowed = 0
+  shadowRefused = 0
+  active = 0
+  readonly refusals: Record<Reason, number> = {
+    limit: 0,
+    'too-costly': 0,
+    blocked: 0,
+    'queue-full': 0,
+    'queue-timeout': 0,
+    'store-unavailable': 0,
+    closed: 0
+  }
+
+  constructor(name: string, id: string, spec: PolicySpec, queue?: WaitQueue) {
+    this.name = name
+    this.queue = spec.shadow ? undefined : queue
+    this.queueIndex = queue?.enrol() ?? 0
+    this.onStoreError = spec.onStoreError ?? 'local'
+    this.cost = spec.cost ?? 1
+    this.blockMs = spec.block ?? 0
+    this.blocksOn = spec.countsOutcomes ? 'count' : this.queue ? 'queue' : 'limit'
+    this.internal = spec.internal ?? false
+    this.spec = spec
+    this.max = spec.max
+    this.rule = this.#compile(id)
+  }
+
+  /** The counters stay, so the new numbers apply to what was already spent. */
+  update(spec: PolicySpec): void {
+    this.spec = spec
+    this.max = spec.max
+    this.rule = this.#compile(this.rule.id)
+  }
+
+  stats(): PolicyStats {
+    const { allowed, shadowRefused, active } = this
+    const refused = Object.values(this.refusals).reduce((sum, count) => sum + count)
+    return { allowed, refused, shadowRefused, queued: this.queue?.size ?? 0, active }
+  }
+
+  #compile(id: string): Rule {
+    const { algorithm, untilDelivered = false, shadow = false } = this.spec
+    const holds = algorithm === 'concurrency' || untilDelivered
+    return compileRule(id, this.spec, { holds, shadow, queued: this.queue !== undefined })
+  }
+}

@@ -1,0 +1,157 @@
+import { Charge } from '../limiter/charge.js'
+import type { Ledger } from '../limiter/ledger.js'
+import { Policy, type PolicySpec } from '../limiter/policy.js'
+import type { WaitQueue } from '../limiter/wait-queue.js'
+import { Space } from '../policy/key.js'
+import { ruleId, validateLimit, windowOf } from '../policy/rule.js'
+import { isRecord, readAmount } from '../policy/validate.js'
+import type { Store } from '../stores/store.js'
+import { InvalidOption, show, UnknownName } from '../support/errors.js'
+import * as schemas from './schemas.js'
+
+/** Wastes at most 1% of a window. */
+const SEGMENTS = 100
+/** Timers fire late. Where the spacing is short enough for that to matter, the next call may make up this much. */
+const SPREAD_SLACK_MS = 2
+const SHORT_SPACING_MS = 50
+
+/** In one process, a store on which nothing was ever paused need not be asked about pauses. */
+const pausedStores = new WeakSet<Store>()
+
+export type Cost = number | Readonly<Record<string, number>> | undefined
+
+interface Limit {
+  name: string | undefined
+  policy: Policy
+  /** The limit's own numbers, for spacing. */
+  max: number
+  windowMs: number
+  spacer: Policy | undefined
+}
+
+/** A throttle's limits, as policies on one queue, and the charges that a call makes on them. */
+export class Limits {
+  readonly #ledger: Ledger
+  readonly #queue: WaitQueue
+  readonly #names: readonly string[]
+  readonly #place: string
+  readonly #spreads: boolean
+  /** Pauses are blocks on this policy, which takes no permits. */
+  readonly #gate: Policy
+  #limits: Limit[] = []
+
+  constructor(queue: WaitQueue, names: readonly string[], place: string, spreads: boolean) {
+    this.#ledger = queue.ledger
+    this.#queue = queue
+    this.#names = names
+    this.#place = place
+    this.#spreads = spreads
+    this.#gate = this.#policy(queue.name, ['pause'], { algorithm: 'concurrency', max: 1, internal: true })
+  }
+
+  /** A limit keeps its counters if it has the same algorithm and name, or no name and the same window or position. */
+  define(definitions: readonly unknown[]): void {
+    if (definitions.length === 0) throw new InvalidOption(this.#place, 'limits must hold at least one limit')
+    const specs = definitions.map((definition, index) =>
+      validateLimit(schemas.limit, definition, `${this.#place}, limits[${index}]`, undefined, 'sliding-window')
+    )
+    const twice = specs.find(({ name }, index) => name !== undefined && specs.findIndex((s) => s.name === name) < index)
+    if (twice) throw new InvalidOption(this.#place, `two limits are named ${show(twice.name)}`)
+
+    const unclaimed = new Set(this.#limits)
+    const claim = (spec: (typeof specs)[number], fits: (old: Limit) => boolean): Limit | undefined => {
+      const calendar = typeof spec.timeWindow === 'object' ? spec.timeWindow.calendar : undefined
+      const isKin = ({ name, policy: { rule } }: Limit): boolean =>
+        name === spec.name && rule.algorithm === spec.algorithm && rule.calendar === calendar
+      const old = [...unclaimed].find((limit) => isKin(limit) && fits(limit))
+      return old && unclaimed.delete(old) ? old : undefined
+    }
+    const kept = specs
+      .map((spec) => claim(spec, (old) => old.name !== undefined || old.windowMs === windowOf(spec)))
+      .map((old, index) => old ?? claim(specs[index]!, (other) => other === this.#limits[index]))
+
+    const ids = new Set(kept.map((old) => old?.policy.rule.id))
+    const shortestMs = Math.min(...specs.map((spec) => windowOf(spec) || Infinity))
+    this.#limits = specs.map((spec, index) => {
+      const { name, max } = spec
+      const windowMs = windowOf(spec)
+      const exact = exactSpec(spec)
+      let twin = 0
+      while (ids.has(this.#id(['limit', name ?? String(twin)], exact)) && name === undefined) twin++
+      const policy =
+        kept[index]?.policy ?? this.#policy(name ?? `limits[${index}]`, ['limit', name ?? String(twin)], exact)
+      policy.update(exact)
+      ids.add(policy.rule.id)
+      const spaces = this.#spreads && windowMs === shortestMs && max > 0
+      return {
+        name,
+        policy,
+        max,
+        windowMs,
+        spacer: spaces ? this.#spacer(policy, max, kept[index]?.spacer) : undefined
+      }
+    })
+  }
+
+  /** Checks a call's cost, and returns a copy that the caller cannot change. */
+  readCost(cost: unknown): Cost {
+    if (!isRecord(cost)) return cost === undefined ? cost : readAmount(cost, this.#place, 'cost')
+    const names = this.#limits.flatMap(({ name }) => name ?? [])
+    const entries = Object.entries(cost).map(([name, value]) => {
+      if (!names.includes(name)) throw new UnknownName(this.#place, 'limit', show(name), names.join(', ') || 'none')
+      return [name, readAmount(value, this.#place, `cost.${name}`)]
+    })
+    return Object.setPrototypeOf(Object.fromEntries(entries), null) as Cost
+  }
+
+  charges(key: string | undefined, cost: Cost): Charge[] {
+    const space = spaceOf(key)
+    const charges: Charge[] = []
+    for (const { name, policy, max, windowMs, spacer } of this.#limits) {
+      const permits = (typeof cost === 'object' ? cost[name ?? ''] : cost) ?? policy.spec.cost ?? 1
+      charges.push(new Charge(policy, space, key ?? '', max, permits))
+      if (spacer === undefined || permits === 0) continue
+      // A bucket in which a permit is windowMs tokens, and max tokens drip in each millisecond.
+      const tokens = Math.min(permits * windowMs, Number.MAX_SAFE_INTEGER)
+      const slack = windowMs / max < SHORT_SPACING_MS ? SPREAD_SLACK_MS * max : 0
+      charges.push(new Charge(spacer, space, key ?? '', tokens + slack, tokens))
+    }
+    const { store } = this.#ledger
+    if (store.shared || pausedStores.has(store)) {
+      charges.push(new Charge(this.#gate, space, key ?? '', 1, 0), new Charge(this.#gate, Space.everyone, '', 1, 0))
+    }
+    return charges
+  }
+
+  /** Pauses one key, the calls without a key, or all. */
+  pause(durationMs: number, key: string | undefined, all: boolean): Promise<void> {
+    pausedStores.add(this.#ledger.store)
+    const charge = new Charge(this.#gate, all ? Space.everyone : spaceOf(key), key ?? '', 1, 0)
+    return this.#ledger.command(charge, 'block', durationMs)
+  }
+
+  #spacer(policy: Policy, max: number, old: Policy | undefined): Policy {
+    const spec: PolicySpec = { algorithm: 'token-bucket', max: undefined, timeWindow: 1, refill: max, internal: true }
+    const spacer = old ?? this.#policy(policy.name, ['spread', policy.rule.id], spec)
+    spacer.update(spec)
+    return spacer
+  }
+
+  #policy(name: string, path: readonly string[], spec: PolicySpec): Policy {
+    return new Policy(name, this.#id(path, spec), { ...spec, onStoreError: 'wait' }, this.#queue)
+  }
+
+  #id(path: readonly string[], spec: PolicySpec): string {
+    return ruleId(['throttle', ...this.#names, ...path], spec)
+  }
+}
+
+function spaceOf(key: string | undefined): Space {
+  return key === undefined ? Space.user : Space.custom
+}
+
+function exactSpec(spec: PolicySpec): PolicySpec {
+  if (spec.algorithm !== 'sliding-window') return { ...spec, untilDelivered: true }
+  // Stores count whole milliseconds, so without one more a span could be a fraction short.
+  return { segments: SEGMENTS, ...spec, timeWindow: windowOf(spec) + 1, untilDelivered: true }
+}

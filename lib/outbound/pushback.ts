@@ -1,0 +1,49 @@
+import { bareResetMs, exhaustedForMs, readHeaders, retryAfterMs } from './provider-headers.js'
+
+const FIRST_BACKOFF_MS = 1000
+const LONGEST_BACKOFF_MS = 60_000
+
+/** What a call's outcome asks of the throttle. */
+export interface Pushback {
+  /** The call was not served, and may be tried again. */
+  isThrottled: boolean
+  pauseMs: number
+}
+
+/** Where responses and the errors of common SDKs keep their status and headers. */
+interface Outcome {
+  status?: unknown
+  statusCode?: unknown
+  headers?: unknown
+  response?: Outcome
+  $response?: Outcome
+}
+
+/** `verdict` is the application's own `isThrottled`. Its `false` stops the retry, but a 429 pauses all the same. */
+export function readPushback(
+  value: unknown,
+  isError: boolean,
+  verdict: boolean | undefined,
+  attempt: number
+): Pushback | undefined {
+  const outcome: Outcome = typeof value === 'object' && value !== null ? value : {}
+  const response = outcome.response ?? outcome.$response
+  const rawHeaders = outcome.headers ?? response?.headers
+  // A result without headers is the application's data, whatever its `status` field says.
+  if (rawHeaders === undefined && !isError && !verdict) return undefined
+
+  const headers = readHeaders(rawHeaders)
+  const status = Number(outcome.status ?? outcome.statusCode ?? response?.status ?? response?.statusCode)
+  const exhaustedMs = exhaustedForMs(headers)
+  const namedMs = retryAfterMs(headers) ?? exhaustedMs
+  // GitHub also refuses with a 403, which only its headers tell from a real one.
+  const isRefusal = status === 429 || (status === 403 && namedMs !== undefined)
+  if (!isRefusal && !verdict) return exhaustedMs ? { isThrottled: false, pauseMs: exhaustedMs } : undefined
+  // A reset that has already passed says that the clocks disagree, not that the provider is ready.
+  const pauseMs = retryAfterMs(headers) ?? (exhaustedMs || bareResetMs(headers) || backoffMs(attempt))
+  return { isThrottled: verdict ?? true, pauseMs }
+}
+
+function backoffMs(attempt: number): number {
+  return Math.min(FIRST_BACKOFF_MS * 2 ** attempt, LONGEST_BACKOFF_MS) * (0.5 + Math.random() / 2)
+}

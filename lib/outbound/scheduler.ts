@@ -1,0 +1,211 @@
+import { admit } from '../limiter/admit.js'
+import { type Charge, isRefused, type Reason } from '../limiter/charge.js'
+import { ChargedLease, type Lease } from '../limiter/lease.js'
+import type { Ledger } from '../limiter/ledger.js'
+import { nextOrder, type Ticket } from '../limiter/ticket.js'
+import { WaitQueue } from '../limiter/wait-queue.js'
+import { readKey } from '../policy/key.js'
+import type { Clean } from '../policy/validate.js'
+import { CallRefused, type CodedError } from '../support/errors.js'
+import { andThen, ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
+import { Deliveries, type Delivery } from './deliveries.js'
+import { type Cost, Limits } from './limits.js'
+import { readPushback } from './pushback.js'
+import type { CallOptions, NamedThrottleOptions } from './schemas.js'
+
+export interface ThrottleStats {
+  /** Attempts that were started. */
+  allowed: number
+  refused: number
+  queued: number
+  /** Calls that are running now. */
+  active: number
+  /** Attempts that the provider throttled. */
+  throttled: number
+}
+
+export interface CallRefusedError extends CodedError {
+  reason: Reason
+  retryAfterMs: number | undefined
+}
+
+/** What `fetch` and `consume` add to a plain call. */
+export interface CallHooks {
+  retries?: number
+  /** It waits even if the queue is full. */
+  returning?: boolean
+  /** The result of an attempt that will be retried. */
+  discard?(result: unknown): void
+}
+
+const EXPLANATIONS: Partial<Record<Reason, string>> = {
+  'too-costly': "its cost is above a limit's max",
+  'queue-full': 'no permit is free and the queue has no room',
+  'queue-timeout': 'it could not start within maxWait',
+  'store-unavailable': 'the shared store is down',
+  closed: 'the throttle was closed'
+}
+
+const NO_HOOKS: CallHooks = {}
+
+class Call implements Ticket {
+  readonly order = nextOrder()
+  readonly priority: number | undefined
+  readonly maxWaitMs: number | undefined
+  readonly signal: AbortSignal | undefined
+  returning: boolean
+  readonly run: (lease: Lease) => unknown
+  readonly hooks: CallHooks
+  readonly key: string | undefined
+  readonly #scheduler: Scheduler
+  readonly #cost: Cost
+  attempt = 0
+  /** The scheduler's count of pauses when the store was last asked. */
+  pausesSeen = 0
+
+  constructor(scheduler: Scheduler, run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks) {
+    this.priority = options.priority
+    this.maxWaitMs = options.maxWait
+    this.signal = options.signal
+    this.returning = hooks.returning ?? false
+    this.run = run
+    this.hooks = hooks
+    this.key = options.key === undefined ? undefined : readKey(options.key, scheduler.place, 'key')
+    this.#scheduler = scheduler
+    this.#cost = scheduler.limits.readCost(options.cost)
+  }
+
+  renew(): Charge[] {
+    this.pausesSeen = this.#scheduler.pauses
+    return this.#scheduler.limits.charges(this.key, this.#cost)
+  }
+}
+
+/** Takes one call through its attempts: wait, run, hear the provider out, and perhaps go round again. */
+export class Scheduler {
+  readonly place: string
+  readonly queue: WaitQueue
+  readonly limits: Limits
+  pauses = 0
+  /** Called when the last unfinished call ends. */
+  onIdle: () => void = ignore
+  unfinished = 0
+  readonly #ledger: Ledger
+  readonly #options: Clean<NamedThrottleOptions>
+  readonly #deliveries: Deliveries
+  readonly #tallies = { allowed: 0, refused: 0, active: 0, throttled: 0 }
+
+  constructor(ledger: Ledger, name: string, names: readonly string[], options: Clean<NamedThrottleOptions>) {
+    this.place = `throttle '${name}'`
+    this.#ledger = ledger
+    this.#options = options
+    this.queue = new WaitQueue(ledger, name, { limit: 10_000, ...options.queue }, true)
+    this.limits = new Limits(this.queue, names, this.place, options.spread ?? false)
+    this.limits.define(options.limits)
+    this.#deliveries = new Deliveries(ledger, options.deliveryTime ?? 250)
+    ledger.metrics?.queues.add(this.queue)
+  }
+
+  /** Throws on bad options. Every later failure is a rejection. */
+  submit(run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks = NO_HOOKS): Promise<unknown> {
+    const call = new Call(this, run, options, hooks)
+    this.unfinished++
+    return Promise.resolve(this.#attempt(call))
+  }
+
+  pause(durationMs: number, key: string | undefined, all: boolean): Promise<void> {
+    this.pauses++
+    this.#ledger.metrics?.paused(this.queue.name, durationMs)
+    return this.limits.pause(durationMs, key, all)
+  }
+
+  stats(): ThrottleStats {
+    return { ...this.#tallies, queued: this.queue.size }
+  }
+
+  #attempt(call: Call): unknown {
+    if (call.signal?.aborted) return this.#finish(call.signal.reason, true)
+    const answer = admit(this.#ledger, call.renew(), call)
+    if (!(answer instanceof Promise)) return this.#start(call, answer)
+    return answer.then(
+      (charges) => this.#start(call, charges),
+      (reason: unknown) => this.#finish(reason, true)
+    )
+  }
+
+  #start(call: Call, charges: readonly Charge[]): unknown {
+    const lease = new ChargedLease(this.#ledger, charges)
+    if (isRefused(charges)) return this.#refuse(lease, charges)
+    // A pause or an abort came while the permits were on their way.
+    if (call.pausesSeen !== this.pauses || call.signal?.aborted) {
+      lease.refund()
+      call.returning ||= this.queue.limit > 0
+      return this.#attempt(call)
+    }
+    this.#tallies.allowed++
+    this.#tallies.active++
+    const delivery = this.#deliveries.begin(charges)
+    let result: unknown
+    try {
+      result = call.run(lease)
+    } catch (error) {
+      return this.#end(call, delivery, error, true)
+    }
+    if (!isThenable(result)) return this.#end(call, delivery, result, false)
+    return Promise.resolve(result).then(
+      (value) => this.#end(call, delivery, value, false),
+      (error: unknown) => this.#end(call, delivery, error, true)
+    )
+  }
+
+  #end(call: Call, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
+    const hear = (verdict: boolean | undefined): MaybePromise<unknown> => {
+      const pushback = readPushback(outcome, isError, verdict, call.attempt)
+      // The pause goes first, so that the permits freed next start nothing.
+      if (pushback !== undefined && pushback.pauseMs > 0) {
+        const pauseMs = Math.min(Math.ceil(pushback.pauseMs) + 1, this.#options.maxPause ?? 3_600_000)
+        this.pause(pauseMs, call.key, false).catch(ignore)
+      }
+      return pushback?.isThrottled === true
+    }
+    const conclude = (isThrottled: unknown): unknown => {
+      this.#stop(delivery)
+      if (isThrottled) this.#tallies.throttled++
+      const retries = call.hooks.retries ?? this.#options.retries ?? 3
+      if (!isThrottled || call.attempt >= retries) return this.#finish(outcome, isError)
+      if (!isError) call.hooks.discard?.(outcome)
+      call.attempt++
+      call.returning ||= this.queue.limit > 0
+      return Promise.resolve(call).then((again) => this.#attempt(again))
+    }
+    const fail = (error: unknown): unknown => {
+      this.#stop(delivery)
+      return this.#finish(error, true)
+    }
+    let heard: unknown
+    try {
+      heard = andThen(this.#options.isThrottled?.(outcome), hear)
+    } catch (error) {
+      // A predicate written for results often trips over an error, which is the more useful of the two.
+      return fail(isError ? outcome : error)
+    }
+    return heard instanceof Promise ? heard.then(conclude, fail) : conclude(heard)
+  }
+
+  #stop(delivery: Delivery): void {
+    this.#tallies.active--
+    this.#deliveries.end(delivery)
+  }
+
+  #refuse({ reason, retryAfterMs }: Lease, charges: readonly Charge[]): unknown {
+    this.#tallies.refused++
+    this.#ledger.record(charges)
+    const error = new CallRefused(this.place, reason, EXPLANATIONS[reason!] ?? 'no permit is free and maxWait is 0')
+    return this.#finish(Object.assign(error, { reason, retryAfterMs }), true)
+  }
+
+  #finish(outcome: unknown, isError: boolean): unknown {
+    if (--this.unfinished === 0) this.onIdle()
+    return isError ? Promise.reject(outcome) : outcome
+  }
+}

@@ -1,0 +1,159 @@
+import type { Static } from 'typebox'
+import type { Lease } from '../limiter/lease.js'
+import type { Ledger } from '../limiter/ledger.js'
+import { createLedger, namesOf, type Services } from '../limiter/setup.js'
+import { readKey } from '../policy/key.js'
+import { duration as durationSchema } from '../policy/schemas.js'
+import { type Clean, isRecord, validate } from '../policy/validate.js'
+import { Closed, InvalidOption, show } from '../support/errors.js'
+import { ignore } from '../support/maybe-promise.js'
+import { type ConsumeOptions, consume } from './consumer.js'
+import { type CallHooks, Scheduler, type ThrottleStats } from './scheduler.js'
+import type { CallOptions, NamedThrottleOptions, ThrottleLimit } from './schemas.js'
+import * as schemas from './schemas.js'
+
+export type ThrottleOptions = Omit<Static<typeof schemas.throttle>, keyof Services> & Services
+
+/** Keeps calls inside a provider's limits, as the provider sees them. */
+export interface Throttle {
+  /** Runs `fn` when the limits allow, in the caller's async context, and again if the provider throttles it. */
+  schedule<T>(fn: (lease: Lease) => T, options?: CallOptions): Promise<Awaited<T>>
+  /** `fetch` through `schedule`. It needs no `this`, so an SDK can take it as its own `fetch`. */
+  readonly fetch: (input: string | URL | Request, init?: RequestInit, options?: CallOptions) => Promise<Response>
+  /** Pulls items only as fast as calls may start, and resolves when all have been handled. */
+  consume<Item>(
+    source: Iterable<Item> | AsyncIterable<Item>,
+    handler: (item: Item, lease: Lease) => unknown,
+    options?: ConsumeOptions<Item>
+  ): Promise<void>
+  /** Pauses all keys, or the given one, in every process. */
+  pause(duration: number | string, options?: { key?: string | number }): Promise<void>
+  update(changes: { limits: readonly ThrottleLimit[] }): void
+  stats(): ThrottleStats
+  /** Takes no more calls. The waiting ones reject, unless `drain` is set. */
+  close(options?: Static<typeof schemas.close>): Promise<void>
+}
+
+export function createThrottle(options: ThrottleOptions): Throttle {
+  const place = isRecord(options) && typeof options.name === 'string' ? `throttle '${options.name}'` : 'createThrottle'
+  const clean = validate(schemas.throttle, options, place)
+  const ledger = createLedger(clean)
+  const names = namesOf(clean.name, ledger.store, place)
+  return new ScheduledThrottle(ledger, clean.name ?? 'default', names, clean, () => ledger.metrics?.close())
+}
+
+const NO_OPTIONS: Clean<CallOptions> = {}
+
+export class ScheduledThrottle implements Throttle {
+  readonly #scheduler: Scheduler
+  readonly #place: string
+  readonly #closing = new AbortController()
+  readonly #onClose: () => void
+  #isClosed = false
+  #drained: Promise<void> | undefined
+
+  constructor(ledger: Ledger, name: string, names: string[], options: Clean<NamedThrottleOptions>, onClose = ignore) {
+    this.#scheduler = new Scheduler(ledger, name, names, options)
+    this.#place = this.#scheduler.place
+    this.#onClose = onClose
+  }
+
+  schedule<T>(fn: (lease: Lease) => T, options?: CallOptions): Promise<Awaited<T>> {
+    try {
+      this.#assertOpen()
+      this.#assertFunction(fn, 'schedule')
+      const clean = options === undefined ? NO_OPTIONS : validate(schemas.call, options, this.#place)
+      return this.#scheduler.submit(fn, clean) as Promise<Awaited<T>>
+    } catch (error) {
+      return Promise.reject(error)
+    }
+  }
+
+  readonly fetch = async (
+    input: string | URL | Request,
+    init?: RequestInit,
+    options: CallOptions = {}
+  ): Promise<Response> => {
+    this.#assertOpen()
+    const clean = validate(schemas.call, options, this.#place)
+    const ownSignal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
+    const signal = ownSignal && clean.signal ? AbortSignal.any([ownSignal, clean.signal]) : (ownSignal ?? clean.signal)
+    const body: unknown = init?.body
+    const isOneShot = typeof body === 'object' && body !== null && Symbol.asyncIterator in body
+    const hooks: CallHooks = {
+      retries: isOneShot ? 0 : undefined,
+      discard: (response) => void (response as Response).body?.cancel().catch(ignore)
+    }
+    const send = (): Promise<Response> =>
+      fetch(
+        input instanceof Request && input.body !== null ? input.clone() : input,
+        signal ? { ...init, signal } : init
+      )
+    return this.#scheduler.submit(send, { ...clean, signal }, hooks) as Promise<Response>
+  }
+
+  async consume<Item>(
+    source: Iterable<Item> | AsyncIterable<Item>,
+    handler: (item: Item, lease: Lease) => unknown,
+    options: ConsumeOptions<Item> = {}
+  ): Promise<void> {
+    this.#assertFunction(handler, 'consume')
+    const clean = validate(schemas.consume, options, this.#place)
+    // Bad options must fail before the first item is pulled.
+    this.#scheduler.limits.readCost(clean.cost)
+    this.#readKey(clean.key)
+    const schedule = (run: (lease: Lease) => unknown): Promise<unknown> =>
+      this.#scheduler.submit(run, clean, { returning: true })
+    await consume(source, handler, clean, schedule, this.#closing.signal)
+  }
+
+  async pause(duration: number | string, options: { key?: string | number } = {}): Promise<void> {
+    this.#assertOpen()
+    const durationMs = validate(durationSchema, { duration }, this.#place).duration
+    const key = this.#readKey(validate(schemas.partition, options, this.#place).key)
+    await this.#scheduler.pause(durationMs, key, key === undefined)
+  }
+
+  update(changes: { limits: readonly ThrottleLimit[] }): void {
+    this.#assertOpen()
+    this.#scheduler.limits.define(validate(schemas.update, changes, this.#place).limits)
+    this.#scheduler.queue.revise()
+  }
+
+  stats(): ThrottleStats {
+    return this.#scheduler.stats()
+  }
+
+  async close(options: Static<typeof schemas.close> = {}): Promise<void> {
+    const { drain } = validate(schemas.close, options, this.#place)
+    this.#isClosed = true
+    this.#closing.abort(new Closed(this.#place))
+    if (!drain) {
+      this.stopWaiting()
+    } else if (this.#scheduler.unfinished > 0) {
+      this.#drained ??= new Promise((resolve) => {
+        this.#scheduler.onIdle = resolve
+      })
+      await this.#drained
+    }
+    this.#onClose()
+  }
+
+  /** Refuses the waiters. Calls that can start at once still may. */
+  stopWaiting(): void {
+    this.#scheduler.queue.close()
+  }
+
+  #readKey(key: unknown): string | undefined {
+    return key === undefined ? undefined : readKey(key, this.#place, 'key')
+  }
+
+  #assertOpen(): void {
+    if (this.#isClosed) throw new Closed(this.#place)
+  }
+
+  #assertFunction(value: unknown, method: string): void {
+    if (typeof value !== 'function')
+      throw new InvalidOption(this.#place, `${method} needs a function, but got ${show(value)}`)
+  }
+}
