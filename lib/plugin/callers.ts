@@ -1,0 +1,134 @@
+import type { FastifyRequest } from 'fastify'
+import { Charge } from '../limiter/charge.js'
+import type { Locate } from '../limiter/limiter.js'
+import { readKey, Space } from '../policy/key.js'
+import { isRecord, readAmount } from '../policy/validate.js'
+import { InvalidKey } from '../support/errors.js'
+import { andThen, type MaybePromise } from '../support/maybe-promise.js'
+import { addressMatcher, addressNormaliser, NO_ADDRESS } from './address.js'
+import type { Diagnostics } from './diagnostics.js'
+import type { Settings } from './options.js'
+import type { RoutePolicy } from './route-policy.js'
+import type { Use } from './selection.js'
+
+/** A partition of a route's policy: a user, an address, or what its `partitionBy` function returns. */
+export type PartitionKey = string | number | { user: string | number } | { ip: string } | undefined
+
+/** Who a request is from, and so which partition pays for it. */
+export class Callers {
+  readonly isExempt: ((request: FastifyRequest) => unknown) | undefined
+  readonly exemptsByFunction: boolean
+  readonly #identify: Settings['identify']
+  readonly #normalise: (ip: string | undefined) => string
+  readonly #diagnostics: Diagnostics
+
+  constructor({ identify, ipv6Subnet = 56, allowList }: Settings, diagnostics: Diagnostics) {
+    this.#identify = identify
+    this.#normalise = addressNormaliser(ipv6Subnet)
+    this.#diagnostics = diagnostics
+    this.exemptsByFunction = typeof allowList === 'function'
+    if (allowList === undefined || typeof allowList === 'function') {
+      this.isExempt = allowList
+    } else {
+      const matches = addressMatcher(allowList)
+      this.isExempt = (request) => matches(this.#ipOf(request))
+    }
+  }
+
+  addressOf(request: FastifyRequest): string {
+    return this.#normalise(this.#ipOf(request))
+  }
+
+  isIdentified(request: FastifyRequest): boolean {
+    return !isNobody(this.#identify === undefined ? userOf(request) : this.#identify(request))
+  }
+
+  /** The application shows signs of having users. */
+  expectsIdentity(request: FastifyRequest): boolean {
+    return this.#identify !== undefined || 'user' in request || this.#diagnostics.hasSeenLateIdentity
+  }
+
+  /** Undefined if the policy skips the request. A promise only if one of the policy's functions returns one. */
+  chargeFor(use: Use, request: FastifyRequest): MaybePromise<Charge | undefined> {
+    const { route } = use
+    const { policy, partitionBy, skip, place } = route
+    const cost = use.cost ?? route.cost
+    if (skip === undefined && policy.max !== undefined && typeof cost === 'number' && typeof partitionBy === 'string') {
+      return this.#locate(route, request, undefined, policy.max, cost)
+    }
+    return andThen(skip?.(request), (isSkipped) => {
+      if (isSkipped) return undefined
+      return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
+        andThen(policy.max ?? route.max!(request), (max) =>
+          andThen(typeof cost === 'function' ? cost(request) : cost, (permits) =>
+            this.#locate(route, request, key, readAmount(max, place, 'max'), readAmount(permits, place, 'cost'))
+          )
+        )
+      )
+    })
+  }
+
+  /** Reads the keys of `app.rateLimits.limiter(name)`. A key that no request could have is an error. */
+  locator({ policy, partitionBy, place }: RoutePolicy): Locate {
+    const isCustom = typeof partitionBy === 'function'
+    const expected = {
+      identity: 'it partitions by identity, so the key must be { user: id } or { ip: address }',
+      ip: 'it partitions by address, so the key must be { ip: address }',
+      none: 'it has one pool, so pass undefined as the key',
+      custom: 'the key must be what its partitionBy function returns, or { ip: address }'
+    }[isCustom ? 'custom' : partitionBy]
+
+    return (key, max, cost) => {
+      if (isCustom && !isRecord(key)) return new Charge(policy, Space.custom, readKey(key, place, 'the key'), max, cost)
+      const field = isRecord(key) ? Object.keys(key).join() : undefined
+      const { user, ip } = isRecord(key) ? key : ({} as Record<string, unknown>)
+      if (partitionBy === 'none' && (key === undefined || field === 'user' || field === 'ip')) {
+        return new Charge(policy, Space.everyone, '', max, cost)
+      }
+      if (field === 'user' && partitionBy === 'identity') {
+        return new Charge(policy, Space.user, readKey(user, place, 'user'), max, cost)
+      }
+      if (field !== 'ip' || typeof ip !== 'string') throw new InvalidKey(place, expected)
+      // request.rateLimitAddress is a subnet for IPv6.
+      const address = this.#normalise(ip.replace(/(:.*)\/\d{1,3}$/, '$1'))
+      if (address === NO_ADDRESS && ip !== NO_ADDRESS) throw new InvalidKey(place, 'ip is not an IP address')
+      return new Charge(policy, Space.address, address, max, cost)
+    }
+  }
+
+  #locate(route: RoutePolicy, request: FastifyRequest, key: unknown, max: number, cost: number): Charge {
+    const { policy, partitionBy, place } = route
+    if (partitionBy === 'none') return new Charge(policy, Space.everyone, '', max, cost)
+    if (key !== undefined)
+      return new Charge(policy, Space.custom, readKey(key, place, "partitionBy's result"), max, cost)
+    if (partitionBy === 'identity') {
+      const identity = this.#identify === undefined ? idOf(userOf(request), place) : this.#identify(request)
+      if (!isNobody(identity))
+        return new Charge(policy, Space.user, readKey(identity, place, 'the identity'), max, cost)
+    }
+    return new Charge(policy, Space.address, this.addressOf(request), max, cost)
+  }
+
+  #ipOf(request: FastifyRequest): string | undefined {
+    const { ip } = request
+    this.#diagnostics.checkProxy(request, ip)
+    return ip
+  }
+}
+
+function userOf(request: FastifyRequest): unknown {
+  return (request as { user?: unknown }).user
+}
+
+/** `decorateRequest('user', '')` is a common way to say "nobody yet". */
+function isNobody(identity: unknown): boolean {
+  return identity === undefined || identity === null || identity === ''
+}
+
+function idOf(user: unknown, place: string): unknown {
+  if (typeof user !== 'object' || user === null) return user
+  const { id, sub } = user as { id?: unknown; sub?: unknown }
+  if (!isNobody(id)) return id
+  if (!isNobody(sub)) return sub
+  throw new InvalidKey(place, 'request.user has neither id nor sub. Pass identify: (request) => id to the plugin')
+}

@@ -1,0 +1,100 @@
+import type { FastifyReply } from 'fastify'
+import { windowEnd } from '../algorithms/fixed-window.js'
+import { type Charge, leadOf } from '../limiter/charge.js'
+import type { Rule } from '../policy/rule.js'
+import type { Settings } from './options.js'
+
+const X_NAMES = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset']
+const IETF_NAMES = ['ratelimit-policy', 'ratelimit']
+const EXPOSE = 'access-control-expose-headers'
+const LARGEST_STRUCTURED_INTEGER = 999_999_999_999_999
+
+/** Rounded up, so that waiting this long is enough. */
+export function seconds(ms: number): number {
+  return Math.ceil(ms / 1000)
+}
+
+export class QuotaHeaders {
+  readonly #sendsX: boolean
+  readonly #sendsIetf: boolean
+  readonly #names: string[]
+  readonly #exposed: string
+  readonly #quotas = new WeakMap<Rule, { name: string; max: number; text: string }>()
+
+  constructor(style: Settings['headers'] = 'x-ratelimit') {
+    this.#sendsX = style === 'x-ratelimit' || style === 'both'
+    this.#sendsIetf = style === 'ietf' || style === 'both'
+    this.#names = [...(this.#sendsX ? X_NAMES : []), ...(this.#sendsIetf ? IETF_NAMES : [])]
+    this.#exposed = [...this.#names, 'retry-after'].join(', ')
+  }
+
+  write(reply: FastifyReply, charges: readonly Charge[]): void {
+    const lead = leadOf(charges)
+    if (!isReported(lead)) return
+    if (this.#sendsX) {
+      reply.header('x-ratelimit-limit', `${lead.max}`)
+      reply.header('x-ratelimit-remaining', `${lead.remaining}`)
+      if (lead.rule.windowMs > 0 || lead.resetMs > 0) reply.header('x-ratelimit-reset', `${seconds(lead.resetMs)}`)
+    }
+    if (this.#sendsIetf) this.#writeIetf(reply, charges, lead)
+  }
+
+  /** Before a later stage writes them again. */
+  clear(reply: FastifyReply): void {
+    for (const name of this.#names) reply.removeHeader(name)
+  }
+
+  /** Where the application lets another origin read a response, it may read the quota too. */
+  expose(reply: FastifyReply): void {
+    if (!reply.hasHeader('access-control-allow-origin')) return
+    const others = reply.getHeader(EXPOSE)?.toString()
+    if (others?.includes(this.#exposed)) return
+    reply.header(EXPOSE, others ? `${others}, ${this.#exposed}` : this.#exposed)
+  }
+
+  /** The format of draft-ietf-httpapi-ratelimit-headers-10. */
+  #writeIetf(reply: FastifyReply, charges: readonly Charge[], lead: Charge): void {
+    // Retry-After may not be earlier than any t.
+    const latestMs = lead.refuses && lead.waitMs >= 0 ? lead.waitMs : Infinity
+    let policies = ''
+    let limits = ''
+    for (const charge of charges) {
+      if (!isReported(charge)) continue
+      const { name, text } = this.#quotaOf(charge)
+      const { waitMs, rule, reason } = charge
+      const hasTime = waitMs >= 0 && (rule.windowMs > 0 || reason === 'blocked') && seconds(waitMs) <= seconds(latestMs)
+      const separator = policies === '' ? '' : ', '
+      policies += separator + text
+      limits += `${separator}${name};r=${structured(charge.remaining)}${hasTime ? `;t=${seconds(waitMs)}` : ''}`
+    }
+    reply.header('ratelimit-policy', policies)
+    reply.header('ratelimit', limits)
+  }
+
+  #quotaOf({ policy, rule, max }: Charge): { name: string; text: string } {
+    let quota = this.#quotas.get(rule)
+    if (quota?.max !== max || rule.calendar === 'month') {
+      const name = quota?.name ?? JSON.stringify(policy.name.toWellFormed().replace(/[^ -$&-~]+/gu, encodeURIComponent))
+      const unit =
+        rule.windowMs === 0 ? 'qu="concurrent-requests"' : `w=${structured(seconds(quotaPeriodMs(rule, max)) || 1)}`
+      quota = { name, max, text: `${name};q=${structured(max)};${unit}` }
+      this.#quotas.set(rule, quota)
+    }
+    return quota
+  }
+}
+
+function isReported(charge: Charge): boolean {
+  return charge.store !== undefined && !charge.rule.shadow
+}
+
+function structured(integer: number): number {
+  return Math.min(integer, LARGEST_STRUCTURED_INTEGER)
+}
+
+/** The time in which `max` permits are earned. */
+function quotaPeriodMs(rule: Rule, max: number): number {
+  if (rule.calendar !== 'month') return rule.refill > 0 ? (rule.windowMs * max) / rule.refill : rule.windowMs
+  const today = new Date()
+  return windowEnd(rule, today.getTime()) - Date.UTC(today.getUTCFullYear(), today.getUTCMonth())
+}

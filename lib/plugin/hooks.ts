@@ -1,0 +1,75 @@
+import type { FastifyReply, FastifyRequest } from 'fastify'
+import type { Lease } from '../limiter/lease.js'
+import { Plan } from './plan.js'
+import type { Registry } from './registry.js'
+import { contextOf, findContextKey, type Hook, type RouteContext } from './route-context.js'
+import { Stage } from './route-policy.js'
+import type { Selections } from './selections.js'
+import { type Services, Visit } from './visit.js'
+
+const VISIT = Symbol('rateLimit.visit')
+const PLAN = Symbol('rateLimit.plan')
+
+type Visited = FastifyRequest & { [VISIT]?: Visit }
+type Planned = RouteContext & { [PLAN]?: Plan }
+
+export function leaseOf(request: FastifyRequest): Lease | null {
+  return (request as Visited)[VISIT]?.lease ?? null
+}
+
+/**
+ * The one hook that every route has. On a route's first request it adds the hooks that the route's limits need,
+ * behind the application's own. After that it is the `beforeAuth` stage.
+ */
+export function entryHook(services: Services, registry: Registry, selections: Selections): Hook {
+  let contextKey: symbol | undefined
+
+  const check = (
+    plan: Plan,
+    stage: Stage,
+    request: Visited,
+    reply: FastifyReply,
+    done: (error?: Error) => void
+  ): void => {
+    request[VISIT] ??= new Visit(plan, services, request, reply)
+    request[VISIT].check(stage, done)
+  }
+
+  const prepare = (context: Planned): Plan => {
+    const lastStage = context.preHandler
+      ? Stage.preHandler
+      : context.preValidation || context.preParsing
+        ? Stage.preValidation
+        : Stage.onRequest
+    const appHooks = { onRequest: context.onRequest.length > 1, lastStage }
+    const own = selections.of(context)
+    const plan = new Plan(selections.global, own, registry.named.values(), appHooks, services.callers.exemptsByFunction)
+    const hookFor =
+      (stage: Stage): Hook =>
+      (request, reply, done) => {
+        // callNotFound() brings another route's request through the 404 route's preHandler hooks.
+        if (stage === Stage.preHandler && (contextOf(request, contextKey!) as Planned) !== context) done()
+        else check(plan, stage, request, reply, done)
+      }
+    for (const stage of plan.stages) {
+      if (stage === Stage.onRequest) context.onRequest.push(hookFor(stage))
+      if (stage === Stage.preValidation) context.preValidation = [...(context.preValidation ?? []), hookFor(stage)]
+      if (stage === Stage.preHandler) context.preHandler = [...(context.preHandler ?? []), hookFor(stage)]
+    }
+    if (plan.followsOutcome) {
+      const { handler } = context
+      context.handler = (request: Visited, reply) =>
+        request[VISIT]?.plan === plan ? request[VISIT].runHandler(handler) : handler(request, reply)
+    }
+    context[PLAN] = plan
+    return plan
+  }
+
+  return function rateLimit(request, reply, done) {
+    contextKey ??= findContextKey(request)
+    const context: Planned = contextOf(request, contextKey)
+    const plan = context[PLAN] ?? prepare(context)
+    if (plan.stages[0] === Stage.beforeAuth) check(plan, Stage.beforeAuth, request, reply, done)
+    else done()
+  }
+}

@@ -1,0 +1,80 @@
+import type { Static } from 'typebox'
+import type { Services } from '../limiter/setup.js'
+import type { NamedThrottleOptions } from '../outbound/schemas.js'
+import { type Clean, type Hints, isRecord, validate } from '../policy/validate.js'
+import type { Amount, OfRequest, PolicyOptions } from './schemas.js'
+import * as schemas from './schemas.js'
+
+/** Add your policies' names to this interface, and a misspelt one no longer compiles. */
+// biome-ignore lint/suspicious/noEmptyInterface: applications augment it
+export interface RateLimitPolicyNames {}
+
+export type PolicyName = keyof RateLimitPolicyNames extends never ? string : keyof RateLimitPolicyNames & string
+
+export interface PolicyReference {
+  policy: PolicyName | PolicyOptions | readonly (PolicyName | PolicyOptions)[]
+  /** Replaces the policy's cost. */
+  cost?: Amount
+  /** `false` leaves the plugin's `global` out. */
+  global?: boolean
+}
+
+type Choice = PolicyName | PolicyOptions | PolicyReference
+
+/** Which policies apply. */
+export type Selection = Choice | readonly Choice[] | false | OfRequest<PolicyName | readonly PolicyName[] | false>
+
+interface Selections {
+  policies?: { readonly [Name in PolicyName]?: PolicyOptions }
+  /** Outbound throttles, for `app.rateLimits.throttle(name)`. */
+  throttles?: Readonly<Record<string, NamedThrottleOptions>>
+  /** Applies on top of every route's own selection. */
+  global?: Selection
+  /** Applies to routes that make no selection. */
+  default?: Selection
+}
+
+export interface RateLimitOptions
+  extends Omit<Static<typeof schemas.plugin>, keyof Selections | keyof Services>,
+    Selections,
+    Services {}
+
+export type Settings = Clean<Static<typeof schemas.plugin>>
+
+/** What to write for the options of @fastify/rate-limit, in a policy. */
+export const POLICY_HINTS: Hints = {
+  keyGenerator: 'Write partitionBy: (request) => key in the policy',
+  ban: "Write block: '1h' in the policy",
+  groupId: 'Define a policy under policies, and name it on each route that shares it',
+  errorResponseBuilder: 'Write onRejected: (request, reply, lease) => reply.send(body)',
+  onExceeded: 'Write onRejected',
+  onBanReach: "Write onRejected, and look for lease.reason === 'blocked'",
+  onExceeding: 'Read request.rateLimit in a hook of your own',
+  skipOnError: "Write onStoreError: 'allow'",
+  continueExceeding: 'A refused request spends nothing. To keep a caller out, write block in the policy',
+  exponentialBackoff: "Write block: '1h' in the policy",
+  allowList: 'Write skip: (request) => boolean, or allowList in the options of the plugin',
+  global: 'Write { policy: { max, timeWindow }, global: false }'
+}
+
+const IN_A_POLICY = "It belongs in a policy, such as global: { max: 100, timeWindow: '1 minute' }"
+
+const PLUGIN_HINTS: Hints = {
+  ...POLICY_HINTS,
+  ...Object.fromEntries(
+    ['timeWindow', 'algorithm', ...Object.keys(schemas.policy.properties)].map((key) => [key, IN_A_POLICY])
+  ),
+  redis: 'Write store: redisStore(client)',
+  nameSpace: 'Write store: redisStore(client, { prefix })',
+  cache: 'Write store: memoryStore({ maxKeys })',
+  enableDraftSpec: "Write headers: 'ietf'",
+  addHeaders: "Write headers: 'x-ratelimit', 'ietf', 'both' or false",
+  addHeadersOnExceeding: "Write headers: 'x-ratelimit', 'ietf', 'both' or false"
+}
+
+export function readSettings(options: unknown): Settings {
+  // Fastify's own options for register arrive in the same object.
+  const registerOptions = { prefix: undefined, logLevel: undefined, logSerializers: undefined }
+  const own = isRecord(options) ? { ...options, ...registerOptions } : options
+  return validate(schemas.plugin, own, 'fastify-rate-policies', PLUGIN_HINTS)
+}

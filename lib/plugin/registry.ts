@@ -1,0 +1,106 @@
+import type { Ledger } from '../limiter/ledger.js'
+import { type Limiter, PolicyLimiter } from '../limiter/limiter.js'
+import type { PolicyStats } from '../limiter/policy.js'
+import { named as throttleSchema } from '../outbound/schemas.js'
+import { ScheduledThrottle, type Throttle } from '../outbound/throttle.js'
+import { validate } from '../policy/validate.js'
+import { InvalidOption, InvalidSetup, show, UnknownName } from '../support/errors.js'
+import type { Callers, PartitionKey } from './callers.js'
+import type { PolicyName, Settings } from './options.js'
+import { compilePolicy, type RoutePolicy } from './route-policy.js'
+import type { PolicyOptions } from './schemas.js'
+import { compileSelection, type Selector } from './selection.js'
+
+/** `app.rateLimits` */
+export interface RateLimits {
+  /** Adds a policy, from any plugin, before `ready`. */
+  define(name: PolicyName, policy: PolicyOptions): void
+  /** The limiter behind a policy, on the counters that its routes use. */
+  limiter(name: PolicyName): Limiter<PartitionKey>
+  /** The one throttle of that name in `throttles`. */
+  throttle(name: string): Throttle
+  /** This process's tallies, by policy. */
+  stats(): Record<string, PolicyStats>
+}
+
+const LONGEST_NAME = 200
+
+/** The policies and throttles of one registration. */
+export class Registry implements RateLimits {
+  readonly named = new Map<string, RoutePolicy>()
+  isSealed = false
+  readonly #all: RoutePolicy[] = []
+  readonly #limiters = new Map<string, PolicyLimiter>()
+  readonly #throttles = new Map<string, ScheduledThrottle>()
+  readonly #ledger: Ledger
+  readonly #settings: Settings
+  readonly #callers: Callers
+
+  constructor(ledger: Ledger, settings: Settings, callers: Callers) {
+    this.#ledger = ledger
+    this.#settings = settings
+    this.#callers = callers
+    for (const [name, policy] of Object.entries(settings.policies ?? {})) this.define(name, policy)
+    for (const [name, options] of Object.entries(settings.throttles ?? {})) {
+      const clean = validate(throttleSchema, options, `throttle ${show(name)}`)
+      this.#throttles.set(name, new ScheduledThrottle(ledger, name, [name], clean))
+    }
+  }
+
+  define(name: string, options: unknown): void {
+    const place = `policy ${show(name)}`
+    if (typeof name !== 'string' || name === '' || name.length > LONGEST_NAME) {
+      throw new InvalidOption(place, `a name must be text of 1 to ${LONGEST_NAME} characters`)
+    }
+    if (this.isSealed) throw new InvalidSetup(`${place} is defined too late. Call define before the server is ready`)
+    if (this.named.has(name)) throw new InvalidSetup(`${place} is defined twice. Give one of them another name`)
+    const route = this.#compile(name, [name], place, options)
+    this.named.set(name, route)
+    this.#limiters.set(name, new PolicyLimiter(this.#ledger, route.policy, place, this.#callers.locator(route)))
+  }
+
+  limiter(name: string): Limiter<PartitionKey> {
+    return lookUp(this.#limiters, name, 'policy', 'rateLimits.limiter')
+  }
+
+  throttle(name: string): Throttle {
+    return lookUp(this.#throttles, name, 'throttle', 'rateLimits.throttle')
+  }
+
+  stats(): Record<string, PolicyStats> {
+    return Object.fromEntries(this.#all.map(({ policy }) => [policy.name, policy.stats()]))
+  }
+
+  /** `place` says where the selection is written, and names its inline policies, the same in every process. */
+  select(selection: unknown, place: string): Selector {
+    return compileSelection(selection, place, {
+      named: (name) => lookUp(this.named, name, 'policy', place),
+      inline: (options, position) => {
+        const name = position === 1 ? place : `${place} (${position})`
+        return this.#compile(this.named.has(name) ? `${name} (inline)` : name, ['inline', name], name, options)
+      }
+    })
+  }
+
+  /** The server is closing: it waits for its requests, so these must not wait in a queue. */
+  stopWaiting(): void {
+    for (const { policy } of this.#all) policy.queue?.close()
+    for (const throttle of this.#throttles.values()) throttle.stopWaiting()
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#limiters.values(), ...this.#throttles.values()].map((each) => each.close()))
+  }
+
+  #compile(name: string, path: string[], place: string, options: unknown): RoutePolicy {
+    const route = compilePolicy(this.#ledger, this.#settings, { name, path, place }, options)
+    this.#all.push(route)
+    return route
+  }
+}
+
+function lookUp<T>(entries: ReadonlyMap<string, T>, name: string, kind: string, place: string): T {
+  const entry = entries.get(name)
+  if (entry !== undefined) return entry
+  throw new UnknownName(place, kind, show(name), [...entries.keys()].join(', ') || 'none')
+}

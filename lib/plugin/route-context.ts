@@ -1,0 +1,46 @@
+// The one place that reaches past Fastify's public API. `onRoute` never sees 404s, routes declared before the
+// plugin, or those declared after a register that was not awaited, and no API shows the hooks that a route inherits.
+// A route's context has all of that, and its hook arrays are Fastify's own copies.
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
+import { UnsupportedFastify } from '../support/errors.js'
+import type { Handler } from './work.js'
+
+export type Hook = (request: FastifyRequest, reply: FastifyReply, done: (error?: Error) => void) => void
+
+export interface RouteContext {
+  readonly server: FastifyInstance
+  readonly config: { url?: string; method?: string | string[]; rateLimit?: unknown }
+  readonly prefixTrailingSlash: string | undefined
+  readonly onRequest: Hook[]
+  readonly preParsing: unknown[] | null
+  preValidation: Hook[] | null
+  preHandler: Hook[] | null
+  handler: Handler
+}
+
+const HOOK_LISTS = ['onRequest', 'preParsing', 'preValidation', 'preHandler'] as const
+
+/** The key under which this Fastify's requests keep their route's context. */
+export function findContextKey(request: FastifyRequest): symbol {
+  const key = symbolOf(request, 'fastify.context')
+  const context = key && contextOf(request, key)
+  const hasHooks = HOOK_LISTS.every((name) => context?.[name] === null || Array.isArray(context?.[name]))
+  if (key === undefined || !hasHooks || typeof context?.handler !== 'function') {
+    throw new UnsupportedFastify(request.server.version)
+  }
+  return key
+}
+
+export function contextOf(request: FastifyRequest, key: symbol): RouteContext {
+  return (request as unknown as Record<symbol, RouteContext>)[key]!
+}
+
+/** Fastify made this HEAD route as the twin of a GET route. */
+export function isHeadTwin(context: RouteContext): boolean {
+  const key = symbolOf(context, 'fastify.routeByFastify')
+  return key !== undefined && Reflect.get(context, key) === true
+}
+
+function symbolOf(owner: object, description: string): symbol | undefined {
+  return Object.getOwnPropertySymbols(owner).find((symbol) => symbol.description === description)
+}

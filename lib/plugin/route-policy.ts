@@ -1,0 +1,74 @@
+import type { Ledger } from '../limiter/ledger.js'
+import type { Policy } from '../limiter/policy.js'
+import { createPolicy } from '../limiter/setup.js'
+import { ruleId, validateLimit } from '../policy/rule.js'
+import { InvalidOption } from '../support/errors.js'
+import { POLICY_HINTS, type Settings } from './options.js'
+import type { Counts, OfRequest, OnRejected } from './schemas.js'
+import * as schemas from './schemas.js'
+
+/** The points in a request's life at which policies are checked, in order. */
+export const Stage = { beforeAuth: 0, onRequest: 1, preValidation: 2, preHandler: 3 } as const
+export type Stage = (typeof Stage)[keyof typeof Stage]
+
+export type AmountOption = number | OfRequest<unknown>
+
+/** A policy with the options that concern requests. */
+export interface RoutePolicy {
+  readonly policy: Policy
+  /** How error messages name it. */
+  readonly place: string
+  readonly stage: Stage
+  readonly partitionBy: 'identity' | 'ip' | 'none' | OfRequest<unknown>
+  /** Used while the policy has no fixed max. */
+  readonly max: OfRequest<unknown> | undefined
+  readonly cost: AmountOption
+  readonly skip: OfRequest<unknown> | undefined
+  readonly count: 'all' | 'failed' | 'succeeded' | Counts
+  readonly maxHoldMs: number
+  readonly onRejected: OnRejected | undefined
+}
+
+const DEFAULT_MAX_HOLD_MS = 300_000
+
+/** `path` names the counters. */
+export function compilePolicy(
+  ledger: Ledger,
+  settings: Settings,
+  { name, path, place }: { name: string; path: readonly string[]; place: string },
+  options: unknown
+): RoutePolicy {
+  const spec = validateLimit(schemas.policy, options, place, POLICY_HINTS)
+  const { max, cost = 1, count = 'all', onStoreError = settings.onStoreError } = spec
+  const partitionBy = spec.partitionBy ?? (count === 'failed' || spec.hook === 'beforeAuth' ? 'ip' : 'identity')
+  const hook = spec.hook ?? (count === 'failed' && partitionBy === 'ip' ? 'beforeAuth' : 'onRequest')
+  if (hook === 'beforeAuth' && partitionBy === 'identity') {
+    throw new InvalidOption(place, "hook: 'beforeAuth' runs before anyone is identified. Write partitionBy: 'ip'")
+  }
+  if (spec.algorithm === 'concurrency' && count !== 'all') {
+    throw new InvalidOption(place, "count does not belong to algorithm: 'concurrency', whose permits always return")
+  }
+  const fixed = { max: typeof max === 'number' ? max : undefined, cost: typeof cost === 'number' ? cost : undefined }
+  return {
+    policy: createPolicy(ledger, name, ruleId(path, spec), {
+      ...spec,
+      ...fixed,
+      onStoreError,
+      countsOutcomes: count !== 'all'
+    }),
+    place,
+    stage: Stage[hook],
+    partitionBy,
+    max: typeof max === 'function' ? max : undefined,
+    cost,
+    skip: spec.skip,
+    count,
+    maxHoldMs: spec.maxHold ?? DEFAULT_MAX_HOLD_MS,
+    onRejected: spec.onRejected
+  }
+}
+
+/** Something is left to do when the response is over. */
+export function followsOutcome({ policy, count }: RoutePolicy): boolean {
+  return policy.rule.holds || count !== 'all'
+}

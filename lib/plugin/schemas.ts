@@ -1,0 +1,66 @@
+import type { FastifyReply, FastifyRequest } from 'fastify'
+import Type, { type Static } from 'typebox'
+import type { Lease } from '../limiter/lease.js'
+import { Callback, CheckedElsewhere, Whole } from '../policy/schema-kinds.js'
+import { type AlgorithmOptions, behaviour, onStoreError, services } from '../policy/schemas.js'
+
+const { Enum, Literal, Optional, Union } = Type
+
+/** A method's parameter is bivariant, so a function may take a narrower request, such as one with a typed body. */
+export type OfRequest<Result> = { of(request: FastifyRequest): Result | Promise<Result> }['of']
+export type OnRejected = { on(request: FastifyRequest, reply: FastifyReply, lease: Lease): unknown }['on']
+export type Counts = { of(request: FastifyRequest, reply: FastifyReply): boolean | Promise<boolean> }['of']
+
+const amount = Union([Whole(0), Callback<OfRequest<number | string>>()])
+const dictionary = Type.Unsafe<Record<string, unknown>>({ type: 'object' })
+
+export const policy = Type.Object({
+  ...behaviour.properties,
+  /** Permits per window, in a full bucket, or at once. A new value applies at once to what was already spent. */
+  max: amount,
+  /** Permits that one request takes. Default 1. */
+  cost: Optional(amount),
+  /** Who shares a quota. Default: the verified caller, else the address. A function's `undefined` means the address. */
+  partitionBy: Optional(Union([Enum(['identity', 'ip', 'none']), Callback<OfRequest<string | number | undefined>>()])),
+  /** Which outcomes keep their charge. Default `'all'`. */
+  count: Optional(Union([Enum(['all', 'failed', 'succeeded']), Callback<Counts>()])),
+  /** When to check. Default: after the application's `onRequest` hooks. */
+  hook: Optional(Enum(['beforeAuth', 'onRequest', 'preValidation', 'preHandler'])),
+  skip: Optional(Callback<OfRequest<boolean>>()),
+  onRejected: Optional(Callback<OnRejected>())
+})
+
+export const reference = Type.Object({
+  policy: CheckedElsewhere<unknown>(),
+  cost: Optional(amount),
+  global: Optional(Type.Boolean())
+})
+
+export const plugin = Type.Object({
+  ...services.properties,
+  policies: Optional(dictionary),
+  throttles: Optional(dictionary),
+  global: Optional(CheckedElsewhere<unknown>()),
+  default: Optional(CheckedElsewhere<unknown>()),
+  /** The verified caller. Default: the `id`, else the `sub`, of `request.user`. */
+  identify: Optional(Callback<{ of(request: FastifyRequest): string | number | undefined }['of']>()),
+  /** The prefix that counts as one IPv6 caller. Default 56. */
+  ipv6Subnet: Optional(Whole(1, 128)),
+  /** Addresses, CIDR ranges or a predicate that bypass all limits. */
+  allowList: Optional(
+    Union([Type.Unsafe<readonly string[]>(Type.Array(Type.String())), Type.String(), Callback<OfRequest<boolean>>()])
+  ),
+  /** Default `'x-ratelimit'`. */
+  headers: Optional(Union([Enum(['x-ratelimit', 'ietf', 'both']), Literal(false)])),
+  /** The status of a refusal. Default 429. */
+  statusCode: Optional(Whole(400, 599)),
+  /** Fastify's error shape, an RFC 9457 problem, or an `Error` for the error handler. Default `'json'`. */
+  rejectWith: Optional(Enum(['json', 'problem', 'error'])),
+  /** Status and headers are already set. If it sends nothing, the usual body goes out. */
+  onRejected: Optional(Callback<OnRejected>()),
+  /** While the store is down: count in this process, serve unlimited, or answer 503. Default `'local'`. */
+  onStoreError: Optional(onStoreError)
+})
+
+export type PolicyOptions = AlgorithmOptions & Static<typeof policy>
+export type Amount = Static<typeof amount>

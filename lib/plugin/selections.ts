@@ -1,0 +1,108 @@
+import type { FastifyInstance, RouteOptions } from 'fastify'
+import { InvalidOption, InvalidSetup } from '../support/errors.js'
+import type { Settings } from './options.js'
+import type { Registry } from './registry.js'
+import { isHeadTwin, type RouteContext } from './route-context.js'
+import { NO_SELECTION, type Selector } from './selection.js'
+
+const CONSTRAINTS = Symbol('constraints')
+const MISSPELT = /^rate[-_]?limit$/i
+
+/** Keeps the selections that were written on routes, on scopes and in the options, and finds a route's own. */
+export class Selections {
+  global: Selector = NO_SELECTION
+  #default: Selector = NO_SELECTION
+  readonly #registry: Registry
+  readonly #scopes = new Map<object, { place: string; selection: unknown }>()
+  readonly #declared: RouteOptions[] = []
+  readonly #compiled = new Map<string, { selection: unknown; selector: Selector }>()
+
+  constructor(registry: Registry) {
+    this.#registry = registry
+  }
+
+  noteScope(scope: FastifyInstance, selection: unknown): void {
+    const label = `scope ${scope.prefix || '/'}`
+    if (this.#registry.isSealed) throw new InvalidSetup(`${label}: call useRateLimit before the server is ready`)
+    if (this.#scopes.has(scope)) throw new InvalidSetup(`${label}: useRateLimit was called twice. Pass it one array`)
+    if (selection === undefined)
+      throw new InvalidOption(label, 'useRateLimit needs a selection, or false for no limits')
+    const namesakes = [...this.#scopes.keys()].filter((other) => (other as FastifyInstance).prefix === scope.prefix)
+    this.#scopes.set(scope, { place: namesakes.length === 0 ? label : `${label} #${namesakes.length + 1}`, selection })
+  }
+
+  noteRoute(route: RouteOptions): void {
+    // A context does not keep the constraints that tell two routes on one URL apart.
+    if (route.constraints)
+      route.config = { ...route.config, [CONSTRAINTS]: route.constraints } as RouteOptions['config']
+    // Fastify reuses the object for the same route with a trailing slash.
+    this.#declared.push({ ...route })
+  }
+
+  /** Runs when all policies are defined, so that a mistake in any selection that we have seen stops start-up. */
+  compileAll(settings: Settings): void {
+    this.global = this.#compile(settings.global, 'global')
+    this.#default = this.#compile(settings.default, 'default')
+    for (const { selection, place } of this.#scopes.values()) this.#compile(selection, place)
+    const getSelections = new Set<unknown>()
+    for (const route of this.#declared.splice(0)) {
+      const { method, url, config = {} } = route
+      const place = routePlace(method, url, config)
+      if ('rateLimit' in route) throw new InvalidOption(place, 'rateLimit belongs in config: { rateLimit }')
+      const selection = selectionOf(config, place)
+      if ([method].flat().includes('GET')) getSelections.add(selection)
+      if (selection !== undefined && !(method === 'HEAD' && getSelections.has(selection)))
+        this.#compile(selection, place)
+    }
+  }
+
+  of(context: RouteContext): Selector {
+    const { config, server } = context
+    const place = placeOf(context)
+    const selection = selectionOf(config, place)
+    if (selection !== undefined) return this.#compile(selection, place)
+    for (let scope: object | null = server; scope !== null; scope = Object.getPrototypeOf(scope) as object | null) {
+      const scoped = this.#scopes.get(scope)
+      if (scoped !== undefined) return this.#compile(scoped.selection, scoped.place)
+    }
+    return this.#default
+  }
+
+  #compile(selection: unknown, place: string): Selector {
+    const known = this.#compiled.get(place)
+    if (known !== undefined && known.selection === selection) return known.selector
+    // Names mean the same anywhere. Only inline policies need a place of their own.
+    if (known !== undefined && [selection].flat().some((choice) => typeof choice === 'object')) {
+      throw new InvalidSetup(
+        `${place} is two routes, which cannot be told apart. Await the plugin before declaring them`
+      )
+    }
+    const selector = this.#registry.select(selection, place)
+    if (known === undefined) this.#compiled.set(place, { selection, selector })
+    return selector
+  }
+}
+
+function selectionOf(config: object, place: string): unknown {
+  if ('rateLimit' in config) return config.rateLimit
+  const misspelt = Object.keys(config).find((key) => MISSPELT.test(key))
+  if (misspelt !== undefined) throw new InvalidOption(place, `config.${misspelt} must be spelt config.rateLimit`)
+  return undefined
+}
+
+function placeOf(context: RouteContext): string {
+  const { config, server } = context
+  if (config.url === undefined) return `not found ${server.prefix || '/'}`
+  if (!isHeadTwin(context)) return routePlace(config.method!, config.url, config)
+  // A scope's root answers with and without a slash, as one GET route but two HEAD routes.
+  const isSlashTwin =
+    server.prefix !== '' && config.url === `${server.prefix}/` && context.prefixTrailingSlash === 'both'
+  return routePlace('GET', isSlashTwin ? server.prefix : config.url, config)
+}
+
+/** A route with several methods goes by GET if it has it, as its HEAD twin knows no other. */
+function routePlace(method: string | string[], url: string, config: object): string {
+  const methods = [method].flat()
+  const constraints = Object.entries((Reflect.get(config, CONSTRAINTS) ?? {}) as object)
+  return [methods.includes('GET') ? 'GET' : methods.join(), url, ...constraints.map((pair) => pair.join('='))].join(' ')
+}

@@ -1,0 +1,23 @@
+import type { Lease } from '../lib/limiter/lease.js'
+import type { Selection } from '../lib/plugin/options.js'
+import type { RateLimits } from '../lib/plugin/registry.js'
+
+declare module 'fastify' {
+  interface FastifyInstance {
+    readonly rateLimits: RateLimits
+    /** Sets the selection for the routes of this scope and its children that make none themselves. */
+    useRateLimit(selection: Selection): this
+  }
+
+  interface FastifyRequest {
+    /** The refusing or tightest policy's answer, or `null` if no policy has been checked. */
+    readonly rateLimit: Lease | null
+    /** The caller's address as limits see it: an IPv4 address, an IPv6 subnet, or `'unknown'`. */
+    readonly rateLimitAddress: string
+  }
+
+  interface FastifyContextConfig {
+    /** The policies that apply to this route besides `global`, or `false` for none at all. */
+    rateLimit?: Selection
+  }
+}
