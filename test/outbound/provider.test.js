@@ -1,0 +1,119 @@
+// Judged by what a provider on loopback sees, and so on real time.
+import { execFile } from 'node:child_process'
+import { once } from 'node:events'
+import { Readable } from 'node:stream'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { promisify } from 'node:util'
+import { createThrottle } from 'fastify-rate-policies/core'
+import t from 'tap'
+import { peak, startProvider } from '../helpers/provider.js'
+import { startReplica } from '../helpers/replica.js'
+import { realRedis, times, until } from '../helpers/stores.js'
+
+const limits = [{ max: 50, timeWindow: '1s' }]
+const stall = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms)
+const refuseFirst = (seconds) => (response, count) => count === 1 && response.writeHead(429, { 'retry-after': seconds })
+
+async function provide(t, options) {
+  const provider = await startProvider(options)
+  t.teardown(provider.close)
+  return provider
+}
+
+function uneven() {
+  let calls = 0
+  return () => (++calls <= 50 ? 60 + ((calls * 37) % 90) : 0)
+}
+
+const backlogs = {
+  'a backlog, with uneven delays': (send) => send(120),
+  'a backlog after 900 ms idle': async (send) => {
+    await send(1)
+    await sleep(900)
+    await send(119)
+  },
+  'a stall between the start and the wire': async (send) => {
+    const sent = send(120)
+    stall(1200)
+    await sent
+  }
+}
+for (const [name, run] of Object.entries(backlogs)) {
+  await t.test(name, async (t) => {
+    const provider = await provide(t, { delayMs: name.includes('uneven') ? uneven() : undefined })
+    const { fetch } = createThrottle({ limits, deliveryTime: '900ms' })
+    await run((count) => Promise.all(times(count, async () => (await fetch(provider.url)).text())))
+    t.equal(provider.arrivals.length, 120)
+    t.ok(peak(provider.arrivals, 1000) <= 50)
+  })
+}
+
+await t.test('three processes on Redis, through a 429 and a frozen Redis', async (t) => {
+  const { server } = await realRedis(t)
+  const provider = await provide(t, {
+    delayMs: uneven(),
+    answer: (response, count) => count === 50 && response.writeHead(429, { 'retry-after': 2 })
+  })
+  const replicas = await Promise.all(times(3, () => startReplica(t, server.url, {})))
+  const done = Promise.all(
+    replicas.map((replica) => replica.run('fetch', { name: 'provider', limits, deliveryTime: '5s' }, provider.url, 50))
+  )
+  await until(() => provider.arrivals.length === 100)
+  server.freeze()
+  await sleep(1500)
+  t.equal(provider.arrivals.length, 100, 'nothing is sent on a guess')
+  server.thaw()
+  t.same((await done).flat(), Array(150).fill(200))
+  t.ok(provider.arrivals[50] - provider.arrivals[49] >= 2000)
+  t.ok(peak(provider.arrivals, 1000) <= 50)
+})
+
+await t.test('a retry sends the same body, and a stream is not retried', async (t) => {
+  const calls = {
+    text: [(url) => [url, { method: 'POST', body: 'body' }], 200],
+    Request: [(url) => [new Request(url, { method: 'POST', body: 'body' })], 200],
+    'web stream': [(url) => [url, { method: 'POST', body: new Blob(['body']).stream(), duplex: 'half' }], 429],
+    'Node stream': [(url) => [url, { method: 'POST', body: Readable.from(['body']), duplex: 'half' }], 429]
+  }
+  for (const [name, [args, status]] of Object.entries(calls)) {
+    const provider = await provide(t, { answer: refuseFirst(0) })
+    t.equal((await createThrottle({ limits }).fetch(...args(provider.url))).status, status, name)
+    t.same(provider.bodies, status === 200 ? ['body', 'body'] : ['body'])
+  }
+})
+
+await t.test('a discarded response frees its connection, and the last one is returned', async (t) => {
+  let closed
+  const answer = (response, count) => {
+    response.writeHead(429, { 'retry-after': 0 }).write('slow down ')
+    response.isEndless = count === 1
+    closed ??= once(response, 'close')
+  }
+  const provider = await provide(t, { answer })
+  t.equal(await (await createThrottle({ limits, retries: 1 }).fetch(provider.url)).text(), 'slow down ok')
+  await t.resolves(closed)
+})
+
+await t.test("fetch's own signal ends the wait", async (t) => {
+  const throttle = createThrottle({ limits })
+  await throttle.pause('1h')
+  const controller = new AbortController()
+  const { signal } = controller
+  const calls = [
+    throttle.fetch('http://127.0.0.1', { signal }),
+    throttle.fetch(new Request('http://127.0.0.1', { signal }))
+  ]
+  controller.abort()
+  await Promise.all(calls.map((call) => t.rejects(call, { name: 'AbortError' })))
+})
+
+await t.test('waiting calls keep the process alive, and close lets it exit', async (t) => {
+  const program = `import { createThrottle } from 'fastify-rate-policies/core'
+    const throttle = createThrottle({ limits: [{ max: 1, timeWindow: 50 }, { max: 2, timeWindow: '1h' }] })
+    const calls = [1, 2, 3].map((n) => throttle.schedule(() => n).catch((error) => error.reason))
+    await calls[1]
+    await throttle.close()
+    console.log((await Promise.all(calls)).join())`
+  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], { env: {} })
+  t.equal(stdout, '1,2,closed\n')
+})

@@ -1,0 +1,270 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { createThrottle } from 'fastify-rate-policies/core'
+import t from 'tap'
+import { gate, onBothStores, START, times } from '../helpers/stores.js'
+
+const test = await onBothStores(t)
+const make = (store, limits, options) => createThrottle({ name: 'test', store, limits, ...options })
+const perSecond = (max, more) => ({ max, timeWindow: '1s', ...more })
+const now = () => Date.now() - START
+const after = (ms, value) => new Promise((resolve) => setTimeout(resolve, ms, value))
+const reasonOf = (promise) =>
+  promise.then(
+    () => 'ran',
+    (error) => error.reason ?? error
+  )
+const tooMany = (headers = {}) => Object.assign(new Error('slow down'), { status: 429, headers })
+
+await test('calls that are awaited in turn start a window apart', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(1)])
+  const starts = (async () => [
+    await throttle.schedule(now),
+    await throttle.schedule(now),
+    await throttle.schedule(now)
+  ])()
+  await advance(3000)
+  t.same(await starts, [0, 1001, 2002])
+})
+
+await test("a permit's time starts at the call's end, or after deliveryTime", async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(1)])
+  const starts = Promise.all([100, 5000, 0].map((ms) => throttle.schedule(() => after(ms, now()))))
+  await advance(7000)
+  const [, second, third] = await starts
+  t.equal(second, 1101)
+  t.ok(third - second > 1250 && third - second < 1270, `${third - second}`)
+})
+
+await test('a slow first job builds up no burst', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(2), { algorithm: 'concurrency', max: 1 }])
+  const starts = Promise.all([5000, 0, 0, 0, 0].map((ms) => throttle.schedule(() => (ms ? after(ms, now()) : now()))))
+  await advance(7000)
+  t.same(await starts, [0, 5000, 5000, 6001, 6001])
+})
+
+await test('priority, then arrival; each in its own async context; a key has its own limits', async (t, {
+  store,
+  advance
+}) => {
+  const throttle = make(store, [perSecond(1)])
+  const storage = new AsyncLocalStorage()
+  const order = []
+  const calls = { first: {}, low: { priority: -1 }, a: {}, urgent: { priority: 5 }, b: {}, other: { key: 7 } }
+  for (const [name, options] of Object.entries(calls)) {
+    storage.run(name, () => throttle.schedule(() => order.push(storage.getStore()), options))
+  }
+  await advance(5000)
+  t.same(order, ['first', 'other', 'urgent', 'a', 'b', 'low'])
+})
+
+await test('requests and tokens, with the real cost settled', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(9, { name: 'requests' }), perSecond(1000, { name: 'tokens' })])
+  const call = (ms, tokens) =>
+    throttle.schedule(
+      async (lease) => {
+        const start = now()
+        await after(ms)
+        lease.settle({ tokens })
+        return start
+      },
+      { cost: { tokens: 900 } }
+    )
+  const starts = Promise.all([call(100, 50), call(400, 50), call(0, 900)])
+  await advance(500)
+  await advance(1)
+  t.same(await starts, [0, 100, 500])
+  await t.rejects(throttle.schedule(now, { cost: { tokens: 1001 } }), { reason: 'too-costly', retryAfterMs: undefined })
+  await t.rejects(throttle.schedule(now, { cost: { token: 1 } }), { code: 'FST_RATE_UNKNOWN_NAME' })
+  await t.rejects(throttle.schedule(now, { cost: -1 }), { code: 'FST_RATE_INVALID_AMOUNT' })
+  await t.rejects(throttle.schedule('now'), { code: 'FST_RATE_INVALID_OPTION' })
+})
+
+await test('spread spaces calls over the shortest window', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(5), { max: 100, timeWindow: '1h' }], { spread: true })
+  const starts = Promise.all(times(5, () => throttle.schedule(now)))
+  await advance(1000)
+  t.same(await starts, [0, 200, 400, 600, 800])
+})
+
+await test('a 429 pauses every process, and the retry keeps its place', async (t, { store, advance }) => {
+  const [here, there] = times(2, () => make(store, [perSecond(9), { algorithm: 'concurrency', max: 1 }]))
+  const log = []
+  const call = (name) => () => {
+    if (log.push([name, now()]) === 1) throw tooMany({ 'Retry-After': '2' })
+  }
+  const calls = [here.schedule(call('a')), here.schedule(call('b'))]
+  await advance(500)
+  calls.push(there.schedule(now), there.schedule(now, { key: 'other' }))
+  await advance(2000)
+  t.same(
+    log.map(([name]) => name),
+    ['a', 'a', 'b']
+  )
+  const [, , paused, other] = await Promise.all(calls)
+  t.ok(Math.min(log[1][1], paused) > 2000)
+  t.equal(other, 500)
+  t.same(here.stats(), { allowed: 3, refused: 0, queued: 0, active: 0, throttled: 1 })
+})
+
+await test('backoff, the last retry, the cap, and what is not retried', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(99)], { retries: 2, maxPause: '5s' })
+  const attempts = async (outcome, key) => {
+    const starts = []
+    const result = throttle.schedule(async () => starts.push(now()) && outcome(), { key }).catch((error) => error)
+    await advance(11_000)
+    return { result: await result, gaps: starts.slice(1).map((start, index) => start - starts[index]) }
+  }
+  const { result, gaps } = await attempts(() => Promise.reject(tooMany()), 'a')
+  t.equal(result.message, 'slow down')
+  t.ok(gaps.length === 2 && gaps[0] >= 500 && gaps[0] <= 1001 && gaps[1] >= 1000 && gaps[1] <= 2001, `${gaps}`)
+  t.same(
+    (await attempts(() => new Response('', { status: 429, headers: { 'retry-after': '999999' } }), 'b')).gaps,
+    [5000, 5000]
+  )
+  for (const outcome of [
+    () => ({ status: 429 }),
+    () => Promise.reject(new Error('own')),
+    () => new Response('', { status: 403 })
+  ]) {
+    t.same((await attempts(outcome, 'c')).gaps, [])
+  }
+})
+
+await test('isThrottled, and headers that say that no quota is left', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(99)], { isThrottled: async (result) => result === 'THROTTLED' })
+  const answers = ['THROTTLED', { headers: { 'x-ratelimit-remaining': '0', 'x-ratelimit-reset': '3' } }]
+  let lastAt
+  const next = throttle
+    .schedule(() => {
+      lastAt = now()
+      return answers.shift()
+    })
+    .then(() => throttle.schedule(now))
+  await advance(5000)
+  t.equal((await next) - lastAt, 3001)
+})
+
+await test('pause and update', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(1)])
+  await throttle.pause('2s')
+  await throttle.pause('3s', { key: 'b' })
+  const starts = Promise.all(['a', 'b', 'a', 'a', 'a'].map((key) => throttle.schedule(now, { key })))
+  await advance(2100)
+  throttle.update({ limits: [{ algorithm: 'concurrency', max: 5 }, perSecond(3)] })
+  await advance(1000)
+  t.same(await starts, [2000, 3000, 2100, 2100, 3001])
+})
+
+await test('refusals are coded, and an abort frees no permit of a running call', async (t, { store, advance }) => {
+  const strict = make(store, [perSecond(1)], { name: 'strict', queue: { limit: 0 } })
+  await strict.schedule(now)
+  await t.rejects(strict.schedule(now), { code: 'FST_RATE_CALL_REFUSED', reason: 'queue-full', retryAfterMs: 1001 })
+
+  const throttle = make(store, [{ algorithm: 'concurrency', max: 1 }], { queue: { limit: 2 } })
+  const [work, controller] = [gate(), new AbortController()]
+  const { signal } = controller
+  const calls = [
+    throttle.schedule(() => work.opened, { signal }),
+    throttle.schedule(now, { signal }),
+    throttle.schedule(now, { maxWait: 50 }),
+    throttle.schedule(now)
+  ]
+  const reasons = Promise.all(calls.map(reasonOf))
+  await advance(10)
+  controller.abort('bored')
+  await advance(100)
+  work.open()
+  t.same(await reasons, ['ran', 'bored', 'queue-timeout', 'queue-full'])
+})
+
+await test('close settles every promise', async (t, { store, advance }) => {
+  for (const drain of [false, true]) {
+    const throttle = make(store, [perSecond(1)], { name: `drain ${drain}` })
+    const reasons = Promise.all(times(3, () => reasonOf(throttle.schedule(now))))
+    await advance()
+    const closed = throttle.close({ drain })
+    await t.rejects(throttle.schedule(now), { code: 'FST_RATE_CLOSED' })
+    await advance(3000)
+    await closed
+    t.same(await reasons, drain ? ['ran', 'ran', 'ran'] : ['ran', 'closed', 'closed'])
+  }
+})
+
+function source() {
+  const seen = { pulled: 0, isClosed: false }
+  async function* items() {
+    try {
+      while (seen.pulled < 6) yield ++seen.pulled
+    } finally {
+      seen.isClosed = true
+    }
+  }
+  return { seen, items: items() }
+}
+
+await test('consume pulls only as fast as calls start, and reports failures', async (t, { store, advance }) => {
+  const { seen, items } = source()
+  const [handled, failed] = [[], []]
+  const handler = (item) => (item === 2 ? Promise.reject(new Error('own')) : handled.push(item))
+  const done = make(store, [perSecond(2)], { queue: { limit: 0 } }).consume(items, handler, {
+    onError: (_error, item) => failed.push(item)
+  })
+  await advance(500)
+  t.equal(seen.pulled, 3)
+  await advance(2000)
+  await done
+  t.same([handled, failed], [[1, 3, 4, 5, 6], [2]])
+})
+
+await test('when consume stops early, every pulled item is handled or reported', async (t, { store, advance }) => {
+  for (const stop of ['abort', 'close', 'failure']) {
+    for (const hasOnError of stop === 'failure' ? [false] : [true, false]) {
+      const throttle = make(store, [perSecond(2)], { name: `${stop} ${hasOnError}` })
+      const { seen, items } = source()
+      const controller = new AbortController()
+      const accounted = []
+      const handler = async (item) => {
+        accounted.push(item)
+        if (stop === 'failure' && item === 1) throw await after(10, new Error('own'))
+      }
+      const onError = hasOnError ? (_error, item) => accounted.push(item) : undefined
+      const done = throttle.consume(items, handler, { signal: controller.signal, onError }).catch((error) => error)
+      await advance(100)
+      if (stop === 'abort') controller.abort()
+      if (stop === 'close') throttle.close()
+      await advance(1000)
+      const error = await done
+      const expected = {
+        abort: { name: 'AbortError' },
+        close: { code: 'FST_RATE_CLOSED' },
+        failure: { message: 'own' }
+      }[stop]
+      t.has(error.failures ? error.cause : error, expected)
+      t.same([...accounted, ...(error.failures ?? []).map(({ item }) => item)], [1, 2, 3])
+      t.same(seen, { pulled: 3, isClosed: true })
+    }
+  }
+})
+
+await test('an idle source does not hold up a stop, and a failing one is heard', async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(2)])
+  const [late, controller, reported] = [gate(), new AbortController(), []]
+  const idle = (async function* () {
+    yield await late.opened
+  })()
+  const done = throttle.consume(idle, now, {
+    signal: controller.signal,
+    onError: (_error, item) => reported.push(item)
+  })
+  controller.abort()
+  await t.rejects(done, { name: 'AbortError' })
+  late.open('late')
+  await advance()
+  t.same(reported, ['late'])
+  const broken = (function* () {
+    yield 1
+    throw new Error('own')
+  })()
+  await t.rejects(throttle.consume(broken, now), { message: 'own' })
+  await t.rejects(throttle.consume(5, now), { code: 'FST_RATE_INVALID_OPTION' })
+})

@@ -1,0 +1,176 @@
+import { mkdtempSync } from 'node:fs'
+import { get } from 'node:http'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import jwt from '@fastify/jwt'
+import rateLimitPlugin from 'fastify-rate-policies'
+import t from 'tap'
+import { as, bareApp, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
+import { onBothStores } from '../helpers/stores.js'
+
+const test = await onBothStores(t)
+const from = (...addresses) => addresses.map((remoteAddress) => ({ remoteAddress }))
+const forwarded = (...addresses) => addresses.map((address) => ({ headers: { 'x-forwarded-for': address } }))
+
+await test('every spelling of an address is one caller', async (t, { store }) => {
+  const app = await build(t, { store, global: perMinute(1) }, { trustProxy: ['127.0.0.1'] })
+  app.get('/', ok)
+  t.same(await statuses(app, from('::ffff:192.0.2.1', '::ffff:192.0.2.2', '192.0.2.1')), [200, 200, 429])
+  t.same(await statuses(app, forwarded('192.0.2.3:5001', '192.0.2.3:5002', '[::FFFF:c000:203]:1')), [200, 429, 429])
+  t.same(await statuses(app, forwarded('64:ff9b::192.0.2.3', '64:ff9b::192.0.2.4')), [429, 200], 'NAT64')
+  t.same(await statuses(app, forwarded('fe80::1%eth0', '[FE80:0::2]:443')), [200, 429])
+  t.same(await statuses(app, forwarded('junk', 'other junk')), [200, 429], 'one pool for what is no address')
+})
+
+await test('an IPv6 /56 is one caller', async (t, { store }) => {
+  const app = await build(t, { store, global: perMinute(2) })
+  app.get('/', async (request) => request.rateLimitAddress)
+  const all = await responses(app, from('2001:db8:0:1::1', '2001:db8:0:2::1', '2001:db8:0:ff::9', '2001:db8:0:100::1'))
+  t.same(
+    all.map(({ statusCode }) => statusCode),
+    [200, 200, 429, 200]
+  )
+  t.equal(all[0].body, '2001:db8::/56')
+})
+
+t.test('a Unix socket is one pool', async (t) => {
+  const app = await build(t, { global: perMinute(1) })
+  const socketPath = join(mkdtempSync(join(tmpdir(), 'frp-')), 'socket')
+  await app.get('/', ok).listen({ path: socketPath })
+  const status = () =>
+    new Promise((resolve) => get({ socketPath, agent: false }, (response) => resolve(response.resume().statusCode)))
+  t.same([await status(), await status()], [200, 429])
+})
+
+const verify = async (request) => {
+  if (request.headers.authorization) await request.jwtVerify()
+}
+const places = {
+  'an instance onRequest hook': (app) => app.addHook('onRequest', verify).get('/', ok),
+  'an instance preHandler': (app) => app.addHook('preHandler', verify).get('/', ok),
+  "a route's onRequest": (app) => app.get('/', { onRequest: verify }, ok),
+  "a route's preParsing": (app) => app.get('/', { preParsing: verify }, ok),
+  "a route's preValidation": (app) => app.get('/', { preValidation: [verify] }, ok),
+  "a route's preHandler": (app) => app.get('/', { preHandler: verify }, ok)
+}
+for (const [place, declare] of Object.entries(places)) {
+  for (const isAwaited of [true, false]) {
+    await test(`JWT checked in ${place}, plugin ${isAwaited ? '' : 'not '}awaited`, async (t, { store }) => {
+      const app = bareApp(t)
+      await app.register(jwt, { secret: 'secret' })
+      const registered = app.register(rateLimitPlugin, { store, global: perMinute(1) })
+      if (isAwaited) await registered
+      declare(app)
+      const user = (sub) => ({ headers: { authorization: `Bearer ${app.jwt.sign({ sub })}` } })
+      const spendsFirst = isAwaited ? ['/', '/'] : []
+      t.same(await statuses(app, spendsFirst), isAwaited ? [200, 429] : [])
+      t.same(await statuses(app, [user('a'), user('b'), user('a'), '/']), [200, 200, 429, isAwaited ? 429 : 200])
+      t.has(app.rateLimits.stats().global, { allowed: 3, refused: isAwaited ? 3 : 1 })
+    })
+  }
+}
+
+await test('a late identity selects again, and only then waits or blocks', async (t, { store }) => {
+  const policies = {
+    anonymous: perMinute(1, { partitionBy: 'none', block: '1h' }),
+    member: perMinute(2),
+    address: perMinute(6, { partitionBy: 'ip' })
+  }
+  const app = await build(t, { store, policies, global: 'address' })
+  app.decorateRequest('user', null)
+  app.get(
+    '/',
+    limited((request) => (request.user ? 'member' : 'anonymous'), { preHandler: signIn }),
+    ok
+  )
+  t.same(await statuses(app, ['/', as('a'), as('a'), as('a')]), [200, 200, 200, 429])
+  t.has(await app.rateLimits.limiter('anonymous').peek(), { reason: 'limit' })
+  t.has(await app.rateLimits.limiter('address').peek({ ip: '127.0.0.1' }), { remaining: 3 })
+  t.same(
+    app.logs.map(({ code }) => code),
+    ['FST_RATE_LATE_IDENTITY']
+  )
+})
+
+await test('a held refusal is no way around a limit', async (t, { store }) => {
+  const app = await build(t, { store })
+  const cache = async (_request, reply) => {
+    reply.send('cached')
+  }
+  let handled = 0
+  app.get('/cached', limited(perMinute(1), { preHandler: [signIn, cache] }), async () => handled++)
+  const deny = async (_request, reply) => reply.code(401).send()
+  app.get('/', limited([perMinute(1), perMinute(2, { partitionBy: 'ip' })], { preHandler: deny }), ok)
+  t.same(await statuses(app, ['/cached', '/cached', as('a', { url: '/cached' })]), [200, 429, 200])
+  t.equal(handled, 0)
+  t.same(await statuses(app, 3), [401, 401, 429])
+})
+
+t.test('a refusal comes before the body is read', async (t) => {
+  const app = await build(t, { global: perMinute(1) })
+  app.post('/', ok)
+  const broken = { method: 'POST', headers: { 'content-type': 'application/json' }, body: '{' }
+  t.same(await statuses(app, [broken, broken]), [400, 429])
+})
+
+await test('beforeAuth counts failed authentication', async (t, { store }) => {
+  const app = await build(t, { store, global: perMinute(3, { hook: 'beforeAuth' }) })
+  app.addHook('onRequest', async (_request, reply) => reply.code(401).send()).get('/', ok)
+  t.same(await statuses(app, 5), [401, 401, 401, 429, 429])
+})
+
+await test('identities, addresses and keys never collide', async (t, { store }) => {
+  const policies = { a: perMinute(1), 'a:b': perMinute(1, { partitionBy: (request) => request.headers['x-user'] }) }
+  const app = await build(t, { store, policies })
+  app.addHook('onRequest', signIn).get('/', limited('a'), ok).get('/b', limited('a:b'), ok)
+  t.same(
+    await statuses(app, ['/', as('127.0.0.1'), '/b', as('127.0.0.1', { url: '/b' }), '/b']),
+    [200, 200, 200, 200, 429]
+  )
+
+  const [byIdentity, byFunction] = ['a', 'a:b'].map((name) => app.rateLimits.limiter(name))
+  t.has(await byIdentity.peek({ ip: '::ffff:127.0.0.1' }), { remaining: 0 })
+  t.has(await byFunction.peek('127.0.0.1'), { remaining: 0 })
+  await byIdentity.reset({ user: '127.0.0.1' })
+  t.same(await statuses(app, [as('127.0.0.1'), '/']), [200, 429])
+  for (const key of ['a', { ip: 'nowhere' }, { user: {} }, { user: 1, ip: '::1' }]) {
+    await t.rejects(byIdentity.peek(key), { code: 'FST_RATE_INVALID_KEY' })
+  }
+})
+
+t.test('what is no key is a coded error', async (t) => {
+  const app = await build(t, {})
+  const userIs = (user) => ({ onRequest: async (request) => void Object.assign(request, { user }) })
+  app.get('/object', limited(perMinute(9, { partitionBy: () => ({ secret: 'hunter2' }) })), ok)
+  app.get('/nameless', limited(perMinute(9), userIs({ email: 'a@example.com' })), ok)
+  app.get('/by-ip', limited(perMinute(9, { partitionBy: 'ip' }), userIs({})), ok)
+  app.get('/number', limited(perMinute(9), userIs(0)), ok)
+  const all = await responses(app, ['/object', '/nameless', '/by-ip', '/number'])
+  t.same(
+    all.map(({ statusCode }) => statusCode),
+    [500, 500, 200, 200]
+  )
+  t.has(all[0].json(), { code: 'FST_RATE_INVALID_KEY' })
+  t.notMatch(all[0].body, 'hunter2')
+  t.match(all[1].json().message, /identify/)
+})
+
+t.test('identify, skip and allowList', async (t) => {
+  const app = await build(t, {
+    identify: (request) => request.headers['x-user'],
+    allowList: ' 10.0.0.0/8, 2001:DB8::1 ',
+    global: perMinute(1, { skip: async (request) => request.url === '/?free' })
+  })
+  app.get('/', ok)
+  t.same(await statuses(app, [as('10.0.0.1'), as('10.0.0.1'), as('b')]), [200, 429, 200])
+  t.same(await statuses(app, from('::ffff:10.1.1.1', '10.1.1.1', '2001:db8::1', '2001:db8::1')), [200, 200, 200, 200])
+  t.same(await statuses(app, from('2001:db8::2', '2001:db8::2')), [200, 429], 'the neighbour is not listed')
+  t.same(await statuses(app, ['/?free', '/?free', '/', '/']), [200, 200, 200, 429])
+
+  const admin = await build(t, {
+    allowList: (request) => request.user?.id === 'admin',
+    global: perMinute(1, { partitionBy: 'ip' })
+  })
+  admin.decorateRequest('user', null).get('/', { preHandler: signIn }, ok)
+  t.same(await statuses(admin, [as('admin'), as('a'), as('admin'), as('b')]), [200, 200, 200, 429])
+})

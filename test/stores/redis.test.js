@@ -1,0 +1,201 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { conformanceChecks } from 'fastify-rate-policies/conformance'
+import { createLimiter, redisStore } from 'fastify-rate-policies/core'
+import { Cluster, Redis } from 'ioredis'
+import { Redis as Valkey, Cluster as ValkeyCluster } from 'iovalkey'
+import { createClient, createCluster } from 'redis'
+import t from 'tap'
+import { startCluster } from '../../scripts/redis-server.js'
+import { as, build, limited, ok, perMinute, signIn, statuses } from '../helpers/app.js'
+import { startReplica } from '../helpers/replica.js'
+import { onOurClock, realRedis, times, until } from '../helpers/stores.js'
+
+const { server, client } = await realRedis(t)
+const cluster = await startCluster()
+t.teardown(() => cluster.stop())
+
+const shapes = [
+  { algorithm: 'fixed-window', timeWindow: '1h' },
+  { algorithm: 'sliding-window', timeWindow: '1h' },
+  { algorithm: 'token-bucket', timeWindow: '1h', refill: 1 },
+  { algorithm: 'concurrency' }
+]
+const patient = (someClient = client, options = {}) => redisStore(someClient, { timeout: '5s', ...options })
+
+const clients = {
+  ioredis: () => new Redis(server.url),
+  'ioredis, every option that changes replies or keys': () =>
+    new Redis(server.url, { keyPrefix: 'app:', stringNumbers: true, enableAutoPipelining: true, lazyConnect: true }),
+  iovalkey: () => new Valkey(server.url),
+  'node-redis': () => createClient({ url: server.url }).connect(),
+  'ioredis cluster': () => new Cluster(cluster.seeds),
+  'iovalkey cluster': () => new ValkeyCluster(cluster.seeds),
+  'node-redis cluster': () => createCluster({ rootNodes: cluster.nodes.map(({ url }) => ({ url })) }).connect()
+}
+
+for (const [name, connect] of Object.entries(clients)) {
+  await t.test(name, async (t) => {
+    await client.script('FLUSH')
+    const own = await connect()
+    const store = patient(own, { prefix: `${name}:` })
+    const policies = { address: perMinute(40, { partitionBy: 'ip' }), user: perMinute(1) }
+    const app = await build(t, { store, policies, onStoreError: 'deny' })
+    app.addHook('onRequest', signIn).get('/', limited(['address', 'user']), ok)
+    const users = times(20, (index) => as(`{user}${index}`))
+    t.same(await statuses(app, [...users, ...users]), [...Array(20).fill(200), ...Array(20).fill(429)])
+    t.has(
+      await app.rateLimits.limiter('address').peek({ ip: '127.0.0.1' }),
+      { remaining: 20 },
+      'refusals spent nothing'
+    )
+    await t.resolves(conformanceChecks.find((check) => check.name.startsWith('parallel')).run({ store }))
+    await own.quit()
+  })
+}
+
+await t.test('keys spread over the nodes of a cluster', async (t) => {
+  const own = new Cluster(cluster.seeds)
+  t.teardown(() => own.disconnect())
+  await own.ping()
+  for (const node of own.nodes('master')) t.ok((await node.dbsize()) > 0)
+  t.throws(() => redisStore(own, { prefix: 'a{}:' }), { code: 'FST_RATE_INVALID_OPTION' })
+})
+
+await t.test('what is no client is a coded error', async (t) => {
+  for (const other of [undefined, {}, 'redis://:hunter2@localhost', Promise.resolve(client), { get() {} }]) {
+    t.throws(() => redisStore(other), { code: 'FST_RATE_INVALID_CLIENT', message: /^(?!.*hunter2)/ })
+  }
+})
+
+await t.test('four processes race for exactly max', async (t) => {
+  const replicas = await Promise.all(times(4, () => startReplica(t, server.url)))
+  for (const shape of shapes) {
+    const counts = await Promise.all(
+      replicas.map((each) => each.run('acquire', { name: 'race', max: 2500, ...shape }, 1000))
+    )
+    t.equal(
+      counts.reduce((sum, count) => sum + count),
+      2500,
+      shape.algorithm
+    )
+  }
+})
+
+await t.test('every key has an expiry and a format version', async (t) => {
+  await client.flushall()
+  for (const shape of shapes) {
+    const limiter = createLimiter({ name: 'expiry', max: 2, block: '1m', store: patient(), ...shape })
+    await Promise.all([
+      limiter.block('blocked', '1m'),
+      limiter.peek('peeked'),
+      ...times(3, () => limiter.acquire('overrun'))
+    ])
+    await (await limiter.acquire('settled')).settle(9)
+    await (await limiter.acquire('refunded')).refund()
+  }
+  const keys = await client.keys('*')
+  t.same(
+    keys.filter((key) => !key.startsWith('frp:v1:{') || /peeked|refunded/.test(key)),
+    []
+  )
+  t.ok(Math.min(...(await Promise.all(keys.map((key) => client.pttl(key))))) > 0)
+})
+
+await t.test('format 1 is read as it was written', async (t) => {
+  const now = Date.now()
+  const value = Buffer.alloc(44)
+  value.write('frp\x01')
+  for (const [index, field] of [3, now + 60_000, 0, 1, now + 60_000].entries())
+    value.writeDoubleLE(field, 4 + 8 * index)
+  await client.set('frp:v1:{qn}:a%3Ab:f60000:k:127.0.0.1', value, 'PX', 60_000)
+  t.has(await createLimiter({ name: 'a:b', ...perMinute(5), store: patient() }).acquire('127.0.0.1'), { remaining: 1 })
+})
+
+await t.test('a changed policy starts afresh, and a foreign value fails nobody', async (t) => {
+  await client.flushall()
+  const store = patient()
+  const limiters = [...shapes, { timeWindow: '2h' }].map((shape) =>
+    createLimiter({ name: 'same', max: 1, onStoreError: 'deny', store, ...shape })
+  )
+  const allowed = async () =>
+    (await Promise.all(limiters.map((limiter) => limiter.acquire('key')))).map((lease) => lease.allowed)
+  t.same(await allowed(), Array(5).fill(true))
+  const keys = await client.keys('*same*')
+  const own = await client.getBuffer(keys[3])
+  await client.del(keys[0])
+  await client.lpush(keys[0], 'list')
+  await client.set(keys[1], '5')
+  await client.set(keys[2], 'x'.repeat(99))
+  await client.set(keys[3], Buffer.concat([own.subarray(0, 44), Buffer.from('not MessagePack')]))
+  t.equal((await allowed()).filter(Boolean).length, 4)
+})
+
+await t.test("a bucket refills by Redis's real clock", async (t) => {
+  const limiter = createLimiter({
+    name: 'real',
+    algorithm: 'token-bucket',
+    max: 5,
+    refill: 1,
+    timeWindow: '1s',
+    store: patient()
+  })
+  await limiter.acquire('key', { cost: 5 })
+  await sleep(2200)
+  t.equal((await Promise.all(times(5, () => limiter.acquire('key')))).filter(({ allowed }) => allowed).length, 2)
+})
+
+await t.test('a killed holder loses its permit, and a live one keeps it, through a flush too', async (t) => {
+  const options = { name: 'lease', algorithm: 'concurrency', max: 2 }
+  const [doomed, alive] = await Promise.all(
+    times(2, () => startReplica(t, server.url, { leaseTime: 600, timeout: '5s' }))
+  )
+  for (const replica of [doomed, alive]) await replica.run('acquire', options, 1)
+  const limiter = createLimiter({ ...options, store: patient() })
+  const free = async () => (await limiter.peek('key')).remaining
+  doomed.kill()
+  await sleep(650)
+  t.equal(await free(), 1)
+  await sleep(2400)
+  t.equal(await free(), 1)
+  await client.flushall()
+  await t.resolves(until(async () => (await free()) === 1))
+})
+
+await t.test('a permit freed in one process reaches a waiter in another', async (t) => {
+  const [here, there] = times(2, () =>
+    createLimiter({
+      name: 'handover',
+      algorithm: 'concurrency',
+      max: 1,
+      queue: { limit: 1, maxWait: '5s' },
+      store: patient()
+    })
+  )
+  const lease = await here.acquire('key')
+  const waiter = there.acquire('key')
+  await until(() => there.stats().queued === 1)
+  lease.release()
+  t.has(await waiter, { allowed: true })
+})
+
+await t.test('round trips', async (t) => {
+  const counting = await onOurClock(client)
+  const app = await build(t, {
+    store: patient(counting),
+    global: perMinute(9999, { partitionBy: 'none' }),
+    policies: { one: perMinute(1) }
+  })
+  app.get('/', limited('one'), ok)
+  await statuses(app, 1)
+  t.equal(counting.calls, 1, 'a global and a route limit')
+  t.same(new Set(await statuses(app, 100)), new Set([429]))
+  t.ok(counting.calls < 6, 'repeat refusals are answered here')
+  const limiter = app.rateLimits.limiter('one')
+  await limiter.reset({ ip: '127.0.0.1' })
+  t.same(await statuses(app, 3), [200, 429, 429], 'a reset is seen at once')
+  limiter.update({ max: 2 })
+  t.same(await statuses(app, 2), [200, 429], 'and so is an update')
+  counting.calls = 0
+  await Promise.all(times(641, (user) => limiter.acquire({ user })))
+  t.ok(counting.calls <= 11, 'calls are batched')
+})
