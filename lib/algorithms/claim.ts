@@ -41,8 +41,8 @@ export interface Claim {
  */
 export type Amendment = 'credit' | 'charge' | 'release' | 'count' | 'block' | 'reset'
 
-export function copyClaim(claim: Claim): Claim {
-  const { rule, space, key, max, cost, ahead, blockMs, verdict, remaining, resetMs, waitMs } = claim
+export function copyClaim(claim: Claim, cost: number = claim.cost, blockMs: number = claim.blockMs): Claim {
+  const { rule, space, key, max, ahead, verdict, remaining, resetMs, waitMs } = claim
   const { receipt, generation, holder } = claim
   return {
     rule,
@@ -60,6 +60,11 @@ export function copyClaim(claim: Claim): Claim {
     generation,
     holder
   }
+}
+
+/** A claim on the same partition that asks for nothing, and so changes nothing. */
+export function idleClaim(claim: Claim): Claim {
+  return copyClaim(claim, 0, 0)
 }
 
 /** A shadow rule's refusal stops nothing. */

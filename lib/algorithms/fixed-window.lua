@@ -18,6 +18,8 @@ local function windowEnd(rule, now)
 end
 
 return {
+  isGradual = false,
+
   advance = function(state, rule, _, now)
     if now >= state.stamp then
       state.used = 0

@@ -9,6 +9,8 @@ export function windowEnd(rule: Rule, now: number): number {
 }
 
 export const fixedWindow: Algorithm = {
+  isGradual: false,
+
   advance(state, rule, _max, now) {
     if (now >= state.stamp) state.used = 0
     // The window was shortened, or the clock stepped back.

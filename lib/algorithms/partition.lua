@@ -2,51 +2,60 @@
 local ALLOWED, LIMIT, BLOCKED, TOO_COSTLY = 0, 1, 2, 3
 local UNKNOWN_WAIT, FOREVER_MS = -1, 1e13
 
-local function timeToFree(state, claim, permits, now)
-  local time = claim.algorithm.timeToFree(state, claim, claim.max, permits, now)
-  return time < FOREVER_MS and time or FOREVER_MS
-end
-
-local function beginGeneration(state)
-  lastGeneration = lastGeneration + 1
-  state.generation = lastGeneration
-end
-
 local function charge(state, rule, amount, now)
   if amount == 0 or rule.windowMs == 0 then return end
-  local used = state.used
-  if used == 0 and state.held == 0 then beginGeneration(state) end
-  rule.algorithm.charge(state, rule, amount < SAFE - used and amount or SAFE - used, now)
+  if state.used == 0 and state.held == 0 then lastGeneration, state.generation = lastGeneration + 1, lastGeneration + 1 end
+  rule.algorithm.charge(state, rule, min(amount, SAFE - state.used), now)
 end
 
-local function refresh(state, claim, now)
-  local before = state.used
-  if before > 0 then claim.algorithm.advance(state, claim, claim.max, now) end
-  if state.counted then state.counted = max(0, state.counted - (before - state.used)) end
-  if state.held > 0 then charge(state, claim, need('concurrency').lapse(state, now), now) end
-end
-
-local function judge(state, claim, now)
-  local limit, cost = claim.max, claim.cost
-  if cost > limit or limit == 0 then return TOO_COSTLY, UNKNOWN_WAIT end
-  local ahead = cost > 0 and claim.ahead or 0
-  local short = cost - (limit - state.used - state.held) + ahead
-  local verdict, waitMs = (short > 0 or ahead > 0) and LIMIT or ALLOWED, 0
+local function refuse(state, claim, short, now)
+  if claim.cost > claim.max or claim.max == 0 then return TOO_COSTLY, UNKNOWN_WAIT end
+  local waitMs = short > 0 and UNKNOWN_WAIT or 0
   if short > 0 then
-    waitMs = claim.windowMs > 0 and timeToFree(state, claim, short, now) or UNKNOWN_WAIT
+    if claim.windowMs > 0 then waitMs = min(claim.algorithm.timeToFree(state, claim, claim.max, short, now), FOREVER_MS) end
     if claim.blockMs > 0 and state.blockedUntil <= now then state.blockedUntil = now + claim.blockMs end
   end
   if state.blockedUntil > now then return BLOCKED, max(waitMs, state.blockedUntil - now) end
-  return verdict, waitMs
+  return LIMIT, waitMs
 end
 
-local function spend(state, claim, now)
-  if not claim.holds then
-    charge(state, claim, claim.cost, now)
-  elseif claim.cost > 0 then
-    if state.used == 0 and state.held == 0 then beginGeneration(state) end
-    need('concurrency').hold(state, claim.holder, claim.cost, now + claim.leaseMs)
+-- Returns the generation if allowed, else minus the verdict; then remaining, resetMs, waitMs and the time until empty.
+local function decide(state, claim, now, mayCharge)
+  local algorithm, limit, cost = claim.algorithm, claim.max, claim.cost
+
+  local before, held = state.used, state.held
+  if before > 0 then algorithm.advance(state, claim, limit, now) end
+  if state.counted then state.counted = max(0, state.counted - (before - state.used)) end
+  if held > 0 then
+    charge(state, claim, need('concurrency').lapse(state, now), now)
+    held = state.held
   end
+
+  local used, blockedUntil, ahead = state.used, state.blockedUntil, cost > 0 and claim.ahead or 0
+  local short = cost - (limit - used - held) + ahead
+  local verdict, waitMs = ALLOWED, 0
+  if short > 0 or ahead > 0 or limit == 0 or blockedUntil > now then
+    verdict, waitMs = refuse(state, claim, short, now)
+    blockedUntil = state.blockedUntil
+  elseif mayCharge and cost > 0 then
+    if used == 0 and held == 0 then lastGeneration, state.generation = lastGeneration + 1, lastGeneration + 1 end
+    if claim.holds then
+      need('concurrency').hold(state, claim.holder, cost, now + claim.leaseMs)
+      held = held + cost
+    else
+      algorithm.charge(state, claim, cost, now)
+      used = used + cost
+    end
+  end
+
+  local emptyMs = used > 0 and algorithm.timeToFree(state, claim, limit, used, now) or 0
+  if emptyMs > FOREVER_MS then emptyMs = FOREVER_MS end
+  local resetMs = blockedUntil > now + emptyMs and blockedUntil - now or emptyMs
+  local remaining = (blockedUntil > now or used + held > limit) and 0 or limit - used - held
+  state.expiresAt = held > 0 and max(now + resetMs, need('concurrency').lastLeaseEnd(state) + claim.windowMs) or now + resetMs
+  if verdict ~= ALLOWED then return -verdict, remaining, resetMs, waitMs, emptyMs end
+  waitMs = used > 1 and algorithm.isGradual and algorithm.timeToFree(state, claim, limit, 1, now) or resetMs
+  return state.generation, remaining, resetMs, waitMs, emptyMs
 end
 
 local function block(state, durationMs, now)
@@ -54,34 +63,24 @@ local function block(state, durationMs, now)
   state.expiresAt = max(state.expiresAt, state.blockedUntil)
 end
 
-local function amend(state, claim, amendment, amount, receipt, generation, now)
+-- The claim asks for nothing: its cost and blockMs come with the change. Returns the time until empty.
+local function amend(state, claim, change, now)
+  local amendment, amount, receipt, generation, cost, blockMs = unpack(change)
+  decide(state, claim, now, false)
   local isLive = generation == state.generation and state.used > 0
   if amendment == 'credit' then
     if isLive and now < receipt then claim.algorithm.credit(state, claim, claim.max, amount, receipt, now) end
     state.counted = state.counted and min(state.counted, state.used)
   elseif amendment == 'count' then
     if isLive then state.counted = min((state.counted or 0) + amount, state.used) end
-    if isLive and state.counted >= claim.max then block(state, claim.blockMs, now) end
+    if isLive and state.counted >= claim.max then block(state, blockMs, now) end
   elseif amendment == 'renew' then
     -- Only leases need this. It also restores the permits of live holders after Redis lost its data.
     local holds = need('concurrency')
     holds.hold(state, claim.holder, max(0, amount - holds.heldBy(state, claim.holder)), now + claim.leaseMs)
   else
     charge(state, claim, amount, now)
-    if amendment == 'release' then need('concurrency').release(state, claim.holder, claim.cost) end
+    if amendment == 'release' then need('concurrency').release(state, claim.holder, cost) end
   end
-end
-
--- Returns remaining, resetMs, waitMs and the time until the state is empty.
-local function report(state, claim, verdict, waitMs, now)
-  local used, held = state.used, state.held
-  local emptyMs = used > 0 and timeToFree(state, claim, used, now) or 0
-  local blockedMs = state.blockedUntil - now
-  local remaining = claim.max - used - held
-  if blockedMs > 0 or remaining < 0 then remaining = 0 end
-  local resetMs = emptyMs > blockedMs and emptyMs or blockedMs
-  if verdict == ALLOWED then waitMs = used > 1 and timeToFree(state, claim, 1, now) or emptyMs end
-  state.expiresAt = now + resetMs
-  if held > 0 then state.expiresAt = max(state.expiresAt, need('concurrency').lastLeaseEnd(state) + claim.windowMs) end
-  return remaining, resetMs, waitMs, emptyMs
+  return select(5, decide(state, claim, now, false))
 end

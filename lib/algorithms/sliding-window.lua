@@ -5,6 +5,8 @@ local function segmentOf(rule, time)
 end
 
 return {
+  isGradual = true,
+
   advance = function(state, rule, _, now)
     local log = state.log
     while log[1] and log[1] + rule.windowMs <= now do

@@ -7,6 +7,8 @@ function segmentOf(rule: Rule, time: number): number {
 
 /** A segment's permits return one window after its last hit: never early, and at most a segment late. */
 export const slidingWindow: Algorithm = {
+  isGradual: true,
+
   advance(state, rule, _max, now) {
     const log = state.log!
     let expired = 0

@@ -1,8 +1,5 @@
 import type { Rule } from '../policy/rule.js'
 
-/** Longer waits are cut to this, about 300 years, so that every time stays a safe integer. */
-export const FOREVER_MS = 1e13
-
 /** One partition of one rule. A partition that was never used, or has expired, is all zeros. */
 export class State {
   /** Permits that time has yet to return. Above max when in debt. */
@@ -24,15 +21,37 @@ export class State {
   /** Triples of a holder, its permits and the end of its lease. */
   holds: number[] | undefined = undefined
 
-  clear(): void {
-    this.used = this.stamp = this.carry = this.generation = 0
-    this.expiresAt = this.blockedUntil = this.counted = this.held = 0
+  /** Makes it a state with nothing but these fields. */
+  set(used: number, stamp: number, carry: number, generation: number, expiresAt: number): this {
+    this.used = used
+    this.stamp = stamp
+    this.carry = carry
+    this.generation = generation
+    this.expiresAt = expiresAt
+    this.blockedUntil = this.counted = this.held = 0
     this.log = this.holds = undefined
+    return this
+  }
+
+  clear(): this {
+    return this.set(0, 0, 0, 0, 0)
+  }
+
+  copy(): State {
+    const copy = new State().set(this.used, this.stamp, this.carry, this.generation, this.expiresAt)
+    copy.blockedUntil = this.blockedUntil
+    copy.counted = this.counted
+    copy.held = this.held
+    copy.log = this.log
+    copy.holds = this.holds
+    return copy
   }
 }
 
 /** How time returns permits. Each has a Lua twin with the same functions in the same order. */
 export interface Algorithm {
+  /** Permits return one by one, not all at once. */
+  readonly isGradual: boolean
   /** Gives back what time has returned. Called only while `used` is above 0. */
   advance(state: State, rule: Rule, max: number, now: number): void
   charge(state: State, rule: Rule, amount: number, now: number): void

@@ -27,6 +27,8 @@ local function refillOf(rule, limit)
 end
 
 return {
+  isGradual = true,
+
   advance = function(state, rule, limit, now)
     local elapsed = now - state.stamp
     if elapsed <= 0 then return end

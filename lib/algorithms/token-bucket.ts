@@ -20,6 +20,8 @@ function refillOf(rule: Rule, max: number): number {
 
 /** Counts the tokens that are missing, not those that are left, so that a new max applies at once. */
 export const tokenBucket: Algorithm = {
+  isGradual: true,
+
   advance(state, rule, max, now) {
     const elapsed = now - state.stamp
     if (elapsed <= 0) return

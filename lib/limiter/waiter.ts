@@ -21,106 +21,106 @@ export class Waiter implements Member {
   costs: number[] = []
   joinedAt = 0
   isAsking = false
-  readonly #ledger: Ledger
-  readonly #ticket: Ticket
-  #charges: Answer
+  private readonly ledger: Ledger
+  private readonly ticket: Ticket
+  private charges: Answer
   /** Undefined once it has been answered. */
-  #line: ServedLine | undefined = undefined
-  #isOverdue = false
-  #deadline: Timer | undefined = undefined
-  #stopWatching: Unsubscribe | undefined = undefined
-  #resolve: (answer: MaybePromise<Answer>) => void = ignore
-  #reject: (reason: unknown) => void = ignore
+  private line: ServedLine | undefined = undefined
+  private isOverdue = false
+  private deadline: Timer | undefined = undefined
+  private stopWatching: Unsubscribe | undefined = undefined
+  private resolve: (answer: MaybePromise<Answer>) => void = ignore
+  private reject: (reason: unknown) => void = ignore
 
   constructor(ledger: Ledger, charges: Answer, ticket: Ticket) {
-    this.#ledger = ledger
-    this.#charges = charges
-    this.#ticket = ticket
+    this.ledger = ledger
+    this.charges = charges
+    this.ticket = ticket
   }
 
   /** `isStale`: more waiters are ahead than the refusal's wait allows for. */
   arrive(refusal: Charge, isStale: boolean): MaybePromise<Answer> {
-    const ticket = this.#ticket
+    const ticket = this.ticket
     const queue = refusal.policy.queue!
     ticket.signal?.throwIfAborted()
     const maxWaitMs = ticket.maxWaitMs ?? queue.maxWaitMs
     // For a call that comes back, `ahead` also counts those behind it, so its wait is no lower bound.
     const isHopeless = refusal.waitMs > maxWaitMs && !(ticket.returning && refusal.ahead > 0)
-    const reason = this.#obstacle(refusal) ?? (isHopeless ? 'queue-timeout' : undefined)
+    const reason = this.obstacle(refusal) ?? (isHopeless ? 'queue-timeout' : undefined)
     if (reason !== undefined) {
-      if (this.#blocks(refusal, reason) || isStale || reason === 'closed') return this.#explain(queue, reason)
+      if (this.blocks(refusal, reason) || isStale || reason === 'closed') return this.explain(queue, reason)
       refusal.reason = reason
-      return this.#charges
+      return this.charges
     }
-    if (ticket.surrender) this.#charges = [...ticket.surrender(), ...this.#charges]
+    if (ticket.surrender) this.charges = [...ticket.surrender(), ...this.charges]
     this.joinedAt = monotonicMs()
-    this.#join(refusal)
+    this.join(refusal)
     return new Promise((resolve, reject) => {
-      this.#resolve = resolve
-      this.#reject = reject
-      if (maxWaitMs !== Infinity) this.#deadline = new Timer(() => this.#onDeadline(), true).start(maxWaitMs)
-      if (isStale && maxWaitMs !== Infinity && refusal.waitMs >= 0) this.#checkDeadline(refusal, maxWaitMs)
+      this.resolve = resolve
+      this.reject = reject
+      if (maxWaitMs !== Infinity) this.deadline = new Timer(() => this.onDeadline(), true).start(maxWaitMs)
+      if (isStale && maxWaitMs !== Infinity && refusal.waitMs >= 0) this.checkDeadline(refusal, maxWaitMs)
       const { signal } = ticket
-      if (signal) this.#stopWatching = onAbort(signal, () => this.#cancel(signal.reason))
-      else this.#stopWatching = ticket.watch?.(() => this.#cancel(undefined))
+      if (signal) this.stopWatching = onAbort(signal, () => this.cancel(signal.reason))
+      else this.stopWatching = ticket.watch?.(() => this.cancel(undefined))
     })
   }
 
   ask(): MaybePromise<Answer> {
     this.isAsking = true
-    const charges = this.#renew()
-    markAhead(charges, this.#ticket, this.#line!.queue)
-    return this.#ledger.take(charges, () => charges)
+    const charges = this.renew()
+    markAhead(charges, this.ticket, this.line!.queue)
+    return this.ledger.take(charges, () => charges)
   }
 
   /** Returns the refusal if the waiter stays first in its line. */
   receive(charges: Answer): Charge | undefined {
-    const line = this.#line
-    const { signal } = this.#ticket
-    if (signal?.aborted) this.#cancel(signal.reason)
-    if (line === undefined || this.#line === undefined) {
+    const line = this.line
+    const { signal } = this.ticket
+    if (signal?.aborted) this.cancel(signal.reason)
+    if (line === undefined || this.line === undefined) {
       this.giveBack(charges)
       return undefined
     }
-    this.#charges = charges
+    this.charges = charges
     const refusal = isRefused(charges) ? refusalToWaitFor(charges, line.queue) : undefined
     const stays = refusal?.policy.queue === line.queue
-    if (refusal === undefined) this.#answer(charges, isRefused(charges) ? 'refused' : 'allowed')
-    else if (this.#isOverdue) this.#timeOut()
-    else if (!stays) this.#move(refusal)
+    if (refusal === undefined) this.answer(charges, isRefused(charges) ? 'refused' : 'allowed')
+    else if (this.isOverdue) this.timeOut()
+    else if (!stays) this.move(refusal)
     this.isAsking = false
-    return stays && this.#line !== undefined ? refusal : undefined
+    return stays && this.line !== undefined ? refusal : undefined
   }
 
   giveBack(charges: Answer): void {
     this.isAsking = false
-    this.#ledger.refundAll(charges)
-    if (this.#isOverdue) this.#timeOut()
+    this.ledger.refundAll(charges)
+    if (this.isOverdue) this.timeOut()
   }
 
   revise(): void {
-    const line = this.#line
+    const line = this.line
     if (line === undefined) return
-    this.#charges = this.#renew()
-    const tooCostly = this.#charges.find((charge) => neverFits(charge) && !charge.rule.shadow)
+    this.charges = this.renew()
+    const tooCostly = this.charges.find((charge) => neverFits(charge) && !charge.rule.shadow)
     if (tooCostly !== undefined) {
       tooCostly.refuse('too-costly')
-      this.#answer(this.#charges, 'too-costly')
+      this.answer(this.charges, 'too-costly')
     } else {
-      line.waiters.reweigh(this, () => this.#weigh(line.queue))
+      line.waiters.reweigh(this, () => this.weigh(line.queue))
     }
   }
 
-  refuse(reason: Reason, queue: WaitQueue | undefined = this.#line?.queue): void {
+  refuse(reason: Reason, queue: WaitQueue | undefined = this.line?.queue): void {
     if (queue === undefined) return
-    this.#leave(reason)
-    this.#resolve(this.#explain(queue, reason))
+    this.leave(reason)
+    this.resolve(this.explain(queue, reason))
   }
 
-  #obstacle(refusal: Charge): Reason | undefined {
+  private obstacle(refusal: Charge): Reason | undefined {
     const queue = refusal.policy.queue!
     if (queue.closed) return 'closed'
-    if (this.#ticket.returning) return undefined
+    if (this.ticket.returning) return undefined
     const line = queue.find(refusal)
     const taken = line === undefined || queue.newestFirst ? 0 : line.waiters.weight
     const displaces = queue.newestFirst && line !== undefined && line.waiters.weight >= queue.limit
@@ -129,27 +129,27 @@ export class Waiter implements Member {
     return refusal.reason === 'store-unavailable' ? refusal.reason : 'queue-full'
   }
 
-  #blocks(refusal: Charge, reason: Reason): boolean {
+  private blocks(refusal: Charge, reason: Reason): boolean {
     if (reason !== 'queue-full' || refusal.policy.blocksOn !== 'queue' || refusal.policy.blockMs === 0) return false
-    this.#ledger.command(refusal.again(), 'block', refusal.policy.blockMs).catch(ignore)
+    this.ledger.command(refusal.again(), 'block', refusal.policy.blockMs).catch(ignore)
     return true
   }
 
-  #join(refusal: Charge): void {
+  private join(refusal: Charge): void {
     const queue = refusal.policy.queue!
-    const line = queue.open(this.#charges.find(({ policy }) => policy.queue === queue)!)
-    const { priority, order } = turnOf(this.#ticket, queue)
+    const line = queue.open(this.charges.find(({ policy }) => policy.queue === queue)!)
+    const { priority, order } = turnOf(this.ticket, queue)
     this.priority = priority
     this.order = order
-    this.#weigh(queue)
-    this.#line = line
+    this.weigh(queue)
+    this.line = line
     line.add(this, refusal)
     while (queue.newestFirst && line.waiters.weight > queue.limit) line.waiters.last!.refuse('queue-full')
   }
 
-  #weigh(queue: WaitQueue): void {
+  private weigh(queue: WaitQueue): void {
     this.costs = []
-    for (const charge of this.#charges) {
+    for (const charge of this.charges) {
       if (charge.policy.queue !== queue) continue
       this.costs[charge.policy.queueIndex] = charge.cost
       this.weight = weightOf(charge)
@@ -157,43 +157,43 @@ export class Waiter implements Member {
   }
 
   /** Waiting on in its own line would hold up callers that the other limit does not touch. */
-  #move(refusal: Charge): void {
-    const reason = this.#obstacle(refusal)
+  private move(refusal: Charge): void {
+    const reason = this.obstacle(refusal)
     if (reason !== undefined) {
       this.refuse(reason, refusal.policy.queue)
       return
     }
-    this.#line!.remove(this)
-    this.#join(refusal)
+    this.line!.remove(this)
+    this.join(refusal)
   }
 
-  #checkDeadline(refusal: Charge, maxWaitMs: number): void {
+  private checkDeadline(refusal: Charge, maxWaitMs: number): void {
     const probe = refusal.again()
     probe.ahead = refusal.ahead
-    this.#ledger.peek([probe], () => probe.waitMs > maxWaitMs && this.refuse('queue-timeout'))
+    this.ledger.peek([probe], () => probe.waitMs > maxWaitMs && this.refuse('queue-timeout'))
   }
 
-  #onDeadline(): void {
+  private onDeadline(): void {
     // Permits that come free at the very deadline are still in time.
-    this.#line?.serve()
-    if (this.isAsking) this.#isOverdue = true
-    else this.#timeOut()
+    this.line?.serve()
+    if (this.isAsking) this.isOverdue = true
+    else this.timeOut()
   }
 
-  #timeOut(): void {
-    this.refuse(this.#line?.isStoreDown ? 'store-unavailable' : 'queue-timeout')
+  private timeOut(): void {
+    this.refuse(this.line?.isStoreDown ? 'store-unavailable' : 'queue-timeout')
   }
 
   /** The charges of a refusal by the queue, with the wait of a caller who would come now. */
-  #explain(queue: WaitQueue, reason: Reason): MaybePromise<Answer> {
-    const charges = this.#renew()
+  private explain(queue: WaitQueue, reason: Reason): MaybePromise<Answer> {
+    const charges = this.renew()
     const own = charges.filter(({ policy }) => policy.queue === queue)
     if (reason === 'closed' || reason === 'store-unavailable') {
       own[0]!.refuse(reason)
       return charges
     }
     markAhead(charges, { order: Infinity, priority: this.priority })
-    return andThen(this.#ledger.peek(charges, ignore), () => {
+    return andThen(this.ledger.peek(charges, ignore), () => {
       const refusing = own.filter((charge) => charge.refuses)
       for (const charge of refusing.length > 0 ? refusing : [own[0]!]) {
         if (charge.reason === undefined) charge.waitMs = charge.rule.windowMs > 0 ? 0 : UNKNOWN_WAIT
@@ -203,28 +203,28 @@ export class Waiter implements Member {
     })
   }
 
-  #renew(): Answer {
-    return this.#ticket.renew?.() ?? this.#charges.map((charge) => charge.again())
+  private renew(): Answer {
+    return this.ticket.renew?.() ?? this.charges.map((charge) => charge.again())
   }
 
-  #answer(charges: Answer, result: string): void {
-    this.#leave(result)
-    this.#resolve(charges)
+  private answer(charges: Answer, result: string): void {
+    this.leave(result)
+    this.resolve(charges)
   }
 
-  #cancel(reason: unknown): void {
-    this.#leave('cancelled')
-    this.#reject(reason)
+  private cancel(reason: unknown): void {
+    this.leave('cancelled')
+    this.reject(reason)
   }
 
-  #leave(result: string): void {
-    const line = this.#line
+  private leave(result: string): void {
+    const line = this.line
     if (line === undefined) return
-    this.#line = undefined
+    this.line = undefined
     line.remove(this)
-    this.#deadline?.stop()
-    this.#stopWatching?.()
-    this.#ledger.metrics?.waitEnded(line.queue, this.joinedAt, result)
+    this.deadline?.stop()
+    this.stopWatching?.()
+    this.ledger.metrics?.waitEnded(line.queue, this.joinedAt, result)
   }
 }
 

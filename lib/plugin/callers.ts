@@ -36,7 +36,10 @@ export class Callers {
   }
 
   addressOf(request: FastifyRequest): string {
-    return this.#normalise(this.#ipOf(request))
+    const ip = this.#ipOf(request)
+    // The system writes an IPv4 peer one way only.
+    const isClean = ip !== undefined && ip === request.raw.socket.remoteAddress && !ip.includes(':')
+    return isClean ? ip : this.#normalise(ip)
   }
 
   isIdentified(request: FastifyRequest): boolean {

@@ -12,6 +12,9 @@ const WARNINGS = {
     'The memory store is full. It now drops the least used keys, and new callers may share quotas. Raise maxKeys, or shorten the windows'
 }
 
+const FIRST_REQUESTS = 1000
+const SAMPLE = 61
+
 // Addresses reserved for documentation, which nobody has reason to trust.
 const STRANGER = '203.0.113.1'
 const FORGED = '192.0.2.1'
@@ -21,6 +24,7 @@ export class Diagnostics {
   hasSeenLateIdentity = false
   readonly #log: FastifyBaseLogger
   readonly #said = new Set<string>()
+  #requests = 0
   #hasProbedTrust = false
   #isDoneWithProxies = false
 
@@ -29,7 +33,8 @@ export class Diagnostics {
   }
 
   checkProxy(request: FastifyRequest, ip: string | undefined): void {
-    if (this.#isDoneWithProxies) return
+    // A deployment mistake shows in all traffic, so a sample of it is enough.
+    if (this.#isDoneWithProxies || (++this.#requests > FIRST_REQUESTS && this.#requests % SAMPLE !== 0)) return
     const { headers, socket } = request.raw
     const forwarded = headers['x-forwarded-for'] ?? headers.forwarded ?? headers['x-real-ip']
     if (forwarded === undefined) return

@@ -3,6 +3,7 @@ import { windowEnd } from '../algorithms/fixed-window.js'
 import { type Charge, leadOf } from '../limiter/charge.js'
 import type { Rule } from '../policy/rule.js'
 import type { Settings } from './options.js'
+import { headersOf } from './route-context.js'
 
 const X_NAMES = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset']
 const IETF_NAMES = ['ratelimit-policy', 'ratelimit']
@@ -30,13 +31,15 @@ export class QuotaHeaders {
 
   write(reply: FastifyReply, charges: readonly Charge[]): void {
     const lead = leadOf(charges)
+    const headers = headersOf(reply)
+    if (lead.refuses && lead.waitMs >= 0) headers['retry-after'] = `${seconds(lead.waitMs)}`
     if (!isReported(lead)) return
     if (this.#sendsX) {
-      reply.header('x-ratelimit-limit', `${lead.max}`)
-      reply.header('x-ratelimit-remaining', `${lead.remaining}`)
-      if (lead.rule.windowMs > 0 || lead.resetMs > 0) reply.header('x-ratelimit-reset', `${seconds(lead.resetMs)}`)
+      headers['x-ratelimit-limit'] = `${lead.max}`
+      headers['x-ratelimit-remaining'] = `${lead.remaining}`
+      if (lead.rule.windowMs > 0 || lead.resetMs > 0) headers['x-ratelimit-reset'] = `${seconds(lead.resetMs)}`
     }
-    if (this.#sendsIetf) this.#writeIetf(reply, charges, lead)
+    if (this.#sendsIetf) this.#writeIetf(headers, charges, lead)
   }
 
   /** Before a later stage writes them again. */
@@ -53,7 +56,7 @@ export class QuotaHeaders {
   }
 
   /** The format of draft-ietf-httpapi-ratelimit-headers-10. */
-  #writeIetf(reply: FastifyReply, charges: readonly Charge[], lead: Charge): void {
+  #writeIetf(headers: Record<string, string>, charges: readonly Charge[], lead: Charge): void {
     // Retry-After may not be earlier than any t.
     const latestMs = lead.refuses && lead.waitMs >= 0 ? lead.waitMs : Infinity
     let policies = ''
@@ -67,8 +70,8 @@ export class QuotaHeaders {
       policies += separator + text
       limits += `${separator}${name};r=${structured(charge.remaining)}${hasTime ? `;t=${seconds(waitMs)}` : ''}`
     }
-    reply.header('ratelimit-policy', policies)
-    reply.header('ratelimit', limits)
+    headers['ratelimit-policy'] = policies
+    headers.ratelimit = limits
   }
 
   #quotaOf({ policy, rule, max }: Charge): { name: string; text: string } {

@@ -19,7 +19,7 @@ export function leaseOf(request: FastifyRequest): Lease | null {
 
 /**
  * The one hook that every route has. On a route's first request it adds the hooks that the route's limits need,
- * behind the application's own. After that it is the `beforeAuth` stage.
+ * behind the application's own. After that it is only the plan's entry stage.
  */
 export function entryHook(services: Services, registry: Registry, selections: Selections): Hook {
   let contextKey: symbol | undefined
@@ -52,6 +52,7 @@ export function entryHook(services: Services, registry: Registry, selections: Se
         else check(plan, stage, request, reply, done)
       }
     for (const stage of plan.stages) {
+      if (stage === plan.entryStage) continue
       if (stage === Stage.onRequest) context.onRequest.push(hookFor(stage))
       if (stage === Stage.preValidation) context.preValidation = [...(context.preValidation ?? []), hookFor(stage)]
       if (stage === Stage.preHandler) context.preHandler = [...(context.preHandler ?? []), hookFor(stage)]
@@ -69,7 +70,7 @@ export function entryHook(services: Services, registry: Registry, selections: Se
     contextKey ??= findContextKey(request)
     const context: Planned = contextOf(request, contextKey)
     const plan = context[PLAN] ?? prepare(context)
-    if (plan.stages[0] === Stage.beforeAuth) check(plan, Stage.beforeAuth, request, reply, done)
-    else done()
+    if (plan.entryStage === undefined) done()
+    else check(plan, plan.entryStage, request, reply, done)
   }
 }

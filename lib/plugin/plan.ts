@@ -19,6 +19,8 @@ export class Plan {
   /** The stages that need a hook, in order. */
   readonly stages: readonly Stage[]
   readonly lastStage: Stage | undefined
+  /** The stage that the entry hook checks itself, as none of the application's hooks has to come between. */
+  readonly entryStage: Stage | undefined
   /** Up to this stage, an identity that changes the outcome may still come. */
   readonly identityUntil: Stage
   readonly followsOutcome: boolean
@@ -47,6 +49,8 @@ export class Plan {
     if (this.identityUntil > Stage.onRequest) stages.add(this.identityUntil)
     this.stages = [...stages].sort()
     this.lastStage = this.stages.at(-1)
+    const [first] = this.stages
+    this.entryStage = first === Stage.beforeAuth || (first === Stage.onRequest && !hooks.onRequest) ? first : undefined
     this.followsOutcome = routes.some(followsOutcome)
     this.hasOtherHooks = hooks.onRequest
   }

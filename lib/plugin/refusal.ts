@@ -65,7 +65,6 @@ export class Refusals {
     const status = isOurFault ? 503 : this.#statusCode
     const retryAfter = retryAfterMs === undefined ? -1 : seconds(retryAfterMs)
     reply.code(status)
-    if (retryAfter >= 0) reply.header('retry-after', `${retryAfter}`)
     if (onRejected === undefined) return this.#sendBody(reply, status, reason, retryAfter, charges)
     return andThen(
       sends(reply, () => onRejected(request, reply, lease)),

@@ -41,6 +41,18 @@ export function isHeadTwin(context: RouteContext): boolean {
   return key !== undefined && Reflect.get(context, key) === true
 }
 
+let headersKey: symbol | undefined
+
+/** The object that `reply.header` writes to. Named stores into it cost a third as much. */
+export function headersOf(reply: FastifyReply): Record<string, string> {
+  const symbols = reply as unknown as Record<symbol, Record<string, string> | undefined>
+  // An application may load more than one Fastify, each with symbols of its own.
+  if (headersKey === undefined || symbols[headersKey] === undefined)
+    headersKey = symbolOf(reply, 'fastify.reply.headers')
+  if (headersKey === undefined) throw new UnsupportedFastify(reply.server.version)
+  return symbols[headersKey]!
+}
+
 function symbolOf(owner: object, description: string): symbol | undefined {
   return Object.getOwnPropertySymbols(owner).find((symbol) => symbol.description === description)
 }

@@ -10,52 +10,52 @@ export type Handler = (request: FastifyRequest, reply: FastifyReply) => unknown
 
 /** Follows a request to its end, for the charges that depend on it: concurrency permits and those with `count`. */
 export class Work {
-  readonly #ledger: Ledger
-  readonly #request: FastifyRequest
-  readonly #reply: FastifyReply
-  #open: { charge: Charge; route: RoutePolicy; deadline?: Timer }[] = []
-  #handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
-  #isOver = false
-  #hasLeft = false
-  #hasSent = false
+  private readonly ledger: Ledger
+  private readonly request: FastifyRequest
+  private readonly reply: FastifyReply
+  private open: { charge: Charge; route: RoutePolicy; deadline?: Timer }[] = []
+  private handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
+  private isOver = false
+  private hasLeft = false
+  private hasSent = false
   /** Fastify's handlerTimeout has answered in the handler's place. */
-  #hasTimedOut = false
+  private hasTimedOut = false
 
   constructor(ledger: Ledger, request: FastifyRequest, reply: FastifyReply) {
-    this.#ledger = ledger
-    this.#request = request
-    this.#reply = reply
+    this.ledger = ledger
+    this.request = request
+    this.reply = reply
     onResponseEnd(reply, () => {
-      this.#isOver = true
-      this.#hasLeft = !reply.raw.writableEnded
-      this.#review()
+      this.isOver = true
+      this.hasLeft = !reply.raw.writableEnded
+      this.review()
     })
   }
 
   follow(charge: Charge, route: RoutePolicy): void {
-    this.#open.push({ charge, route })
-    this.#review()
+    this.open.push({ charge, route })
+    this.review()
   }
 
   run(handler: Handler): unknown {
     // Its permits have gone back, so it may not start.
-    if (this.#isOver) return undefined
-    this.#watchReply()
-    this.#handler = 'promise'
+    if (this.isOver) return undefined
+    this.watchReply()
+    this.handler = 'promise'
     const end = (): void => {
-      this.#handler = 'ended'
-      this.#review()
+      this.handler = 'ended'
+      this.review()
     }
     let result: unknown
     try {
-      result = handler(this.#request, this.#reply)
+      result = handler(this.request, this.reply)
     } catch (error) {
       end()
       throw error
     }
-    if (result === this.#reply || !isThenable(result)) {
-      this.#handler = 'callback'
-      this.#review()
+    if (result === this.reply || !isThenable(result)) {
+      this.handler = 'callback'
+      this.review()
       return result
     }
     // Some thenables, such as query builders, run again on each `then`.
@@ -64,74 +64,74 @@ export class Work {
     return promise
   }
 
-  #watchReply(): void {
-    const reply = this.#reply
+  private watchReply(): void {
+    const reply = this.reply
     const { send, hijack } = reply
     reply.send = (payload?: unknown) => {
       if (payload instanceof Error && (payload as { code?: unknown }).code === 'FST_ERR_HANDLER_TIMEOUT') {
-        this.#hasTimedOut = true
+        this.hasTimedOut = true
       }
       // Until the timeout's response is out, a send is the error handler's.
-      if (!this.#hasTimedOut || this.#isOver || reply.sent) this.#onSend()
+      if (!this.hasTimedOut || this.isOver || reply.sent) this.onSend()
       return send.call(reply, payload)
     }
     reply.hijack = () => {
-      this.#onSend()
+      this.onSend()
       return hijack.call(reply)
     }
   }
 
-  #onSend(): void {
-    this.#hasSent = true
-    this.#review()
+  private onSend(): void {
+    this.hasSent = true
+    this.review()
   }
 
-  #isWorking(): boolean {
+  private isWorking(): boolean {
     // A handler that returns the reply never settles once its client has left.
-    if (this.#handler === 'promise') return !(this.#hasLeft && this.#hasSent)
+    if (this.handler === 'promise') return !(this.hasLeft && this.hasSent)
     // One that finished the response without `send` wrote to the raw reply.
-    return this.#handler === 'callback' && !this.#hasSent && (this.#hasLeft || this.#hasTimedOut)
+    return this.handler === 'callback' && !this.hasSent && (this.hasLeft || this.hasTimedOut)
   }
 
-  #review(): void {
-    if (!this.#isOver) return
-    const isWorking = this.#isWorking()
-    const open = this.#open
-    this.#open = []
+  private review(): void {
+    if (!this.isOver) return
+    const isWorking = this.isWorking()
+    const open = this.open
+    this.open = []
     for (const entry of open) {
       const { charge, route } = entry
       if (!charge.rule.holds) {
-        this.#count(charge, route)
+        this.count(charge, route)
       } else if (isWorking) {
-        entry.deadline ??= new Timer(() => this.#ledger.release(charge)).start(route.maxHoldMs)
-        this.#open.push(entry)
+        entry.deadline ??= new Timer(() => this.ledger.release(charge)).start(route.maxHoldMs)
+        this.open.push(entry)
       } else {
         entry.deadline?.stop()
-        this.#ledger.release(charge)
+        this.ledger.release(charge)
       }
     }
   }
 
-  #count(charge: Charge, route: RoutePolicy): void {
+  private count(charge: Charge, route: RoutePolicy): void {
     if (charge.status === 'none') return
-    const conclude = (counts: unknown): unknown => (counts ? this.#ledger.count(charge) : this.#ledger.refund(charge))
+    const conclude = (counts: unknown): unknown => (counts ? this.ledger.count(charge) : this.ledger.refund(charge))
     // The response has gone, so no error handler can hear of this. Keeping the charge is the safe side.
     const fail = (err: unknown): void => {
-      this.#request.log.error({ err, code: 'FST_RATE_COUNT_FAILED' }, `The count function of ${route.place} failed`)
+      this.request.log.error({ err, code: 'FST_RATE_COUNT_FAILED' }, `The count function of ${route.place} failed`)
     }
     try {
-      const concluded = andThen(this.#counts(route), conclude)
+      const concluded = andThen(this.counts(route), conclude)
       if (concluded instanceof Promise) concluded.catch(fail)
     } catch (error) {
       fail(error)
     }
   }
 
-  #counts({ count }: RoutePolicy): unknown {
+  private counts({ count }: RoutePolicy): unknown {
     // Hanging up must not be a way to try a password, or to have work done, for free.
-    if (this.#hasLeft) return count === 'failed' || this.#handler !== 'waiting'
-    if (typeof count === 'function') return count(this.#request, this.#reply)
-    const { statusCode } = this.#reply
+    if (this.hasLeft) return count === 'failed' || this.handler !== 'waiting'
+    if (typeof count === 'function') return count(this.request, this.reply)
+    const { statusCode } = this.reply
     return count === 'failed' ? statusCode >= 400 && statusCode < 500 : statusCode < 400
   }
 }

@@ -71,10 +71,14 @@ function player(store, rules) {
       generation: 0
     }))
     if (action === 'take' || action === 'peek') {
-      await store[action](claims)
+      // Equal takes in one batch are decided together.
+      const repeats = Array.from({ length: pick % 3 === 0 ? pick % 7 : 0 }, () => claims.map((claim) => ({ ...claim })))
+      await Promise.all([claims, ...repeats].map((each) => store[action](each)))
       const isTaken = action === 'take' && claims.every(({ verdict, rule }) => verdict === 'allowed' || rule.shadow)
       if (isTaken) granted.push(...claims.filter(({ verdict }) => verdict === 'allowed'))
-      return claims.map(({ verdict, remaining, resetMs, waitMs }) => ({ verdict, remaining, resetMs, waitMs }))
+      return [claims, ...repeats]
+        .flat()
+        .map(({ verdict, remaining, resetMs, waitMs }) => ({ verdict, remaining, resetMs, waitMs }))
     }
     if (action === 'block' || action === 'reset') return store.amend(claims[0], action, amount % 1000)
     const [claim] = granted.splice(pick % granted.length, 1)

@@ -1,11 +1,13 @@
-import { randomInt } from 'node:crypto'
+import { randomFillSync } from 'node:crypto'
 import type { Space } from '../../policy/key.js'
 import { detach } from '../../support/text.js'
 
-export const PAGE_BITS = 9
-export const PAGE_SIZE = 1 << PAGE_BITS
-export const IN_PAGE = PAGE_SIZE - 1
-export const NO_SLOT = -1
+const PAGE_BITS = 9
+const PAGE_SIZE = 1 << PAGE_BITS
+const IN_PAGE = PAGE_SIZE - 1
+const NO_SLOT = -1
+/** In an object, because V8 folds a module's own constants into code, but not those it imports or exports. */
+export const slots = { PAGE_BITS, PAGE_SIZE, IN_PAGE, NO_SLOT }
 
 // A slot's links. Slot n also holds the head of bucket n.
 const HEAD = 0
@@ -13,18 +15,17 @@ const NEXT = 1
 const HASH = 2
 const LINKS = 3
 
-// Random, so that callers cannot choose keys that pile up in one bucket.
-const SEED = randomInt(2 ** 31)
-const MULTIPLIER = randomInt(2 ** 29, 2 ** 30) | 1
+// A random weight for each position, so that callers cannot choose keys that pile up in one bucket.
+const WEIGHTS = randomFillSync(new Int32Array(256))
 
 /** The space is kept whole in the top bits, so equal hashes with equal keys are always one partition. */
 export function hashKey(space: Space, key: string): number {
-  let hash = SEED + space
+  let hash: number = space
   for (let index = 0; index < key.length; index++) {
-    hash = Math.imul(hash ^ key.charCodeAt(index), MULTIPLIER)
-    hash ^= hash >>> 15
+    hash = (hash + Math.imul(key.charCodeAt(index) + 1, WEIGHTS[index & 255]!)) | 0
   }
-  return (Math.imul(hash, 0x9e3779b1) >>> 4) | (space << 28)
+  hash = Math.imul(hash ^ (hash >>> 16), 0x9e3779b1)
+  return ((hash ^ (hash >>> 15)) >>> 4) | (space << 28)
 }
 
 /**
@@ -84,7 +85,8 @@ export class KeyIndex {
 
   #bucketOf(hash: number): number {
     const bucket = hash & this.#mask
-    return bucket < this.size ? bucket : bucket & (this.#mask >> 1)
+    // Drops the top bit of a bucket that is not there yet. A branch here would be unpredictable.
+    return bucket & (this.#mask >> ((this.size - 1 - bucket) >>> 31))
   }
 
   #place(slot: number, hash: number, key: string): void {

@@ -1,15 +1,16 @@
-import { type Amendment, type Claim, refuses } from '../../algorithms/claim.js'
-import { amend, block, judge, refresh, report, spend } from '../../algorithms/partition.js'
-import type { State } from '../../algorithms/state.js'
+import { type Amendment, type Claim, copyClaim, refuses } from '../../algorithms/claim.js'
+import { amend, block, decide } from '../../algorithms/partition.js'
+import { State } from '../../algorithms/state.js'
 import * as schemas from '../../policy/schemas.js'
 import { validate } from '../../policy/validate.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { monotonicMs } from '../../support/timers.js'
 import { type Store, type StoreEvent, StoreEvents, type StoreStats } from '../store.js'
-import { hashKey, NO_SLOT } from './key-index.js'
+import { hashKey, slots } from './key-index.js'
 import { Cursor, LOWEST, PINNED, Table } from './table.js'
 import { Tables } from './tables.js'
 
+const { NO_SLOT } = slots
 const OVERFLOW_PARTITIONS = 256
 
 /** Counters in this process. */
@@ -23,6 +24,7 @@ class MemoryStore implements Store {
   readonly #maxKeys: number
   readonly #tables = new Tables()
   readonly #events = new StoreEvents()
+  readonly #scratch = new State()
   readonly #cursors: Cursor[] = [new Cursor()]
 
   constructor(maxKeys: number) {
@@ -30,7 +32,7 @@ class MemoryStore implements Store {
   }
 
   take(claims: readonly Claim[]): void {
-    this.#decide(claims, true, this.#makeRoom(claims))
+    if (claims.length !== 1 || !this.#takeKnown(claims[0]!)) this.#decide(claims, true, this.#makeRoom(claims))
   }
 
   peek(claims: readonly Claim[]): void {
@@ -47,26 +49,10 @@ class MemoryStore implements Store {
       if (amendment !== 'reset' && cursor.state.generation !== claim.generation) this.#findInOverflow(cursor, claim)
     }
     const { state, now } = cursor
-    if (amendment === 'block' || amendment === 'reset') {
-      if (amendment === 'block') block(state, amount, now)
-      else state.clear()
-      this.#save(cursor, claim, amendment === 'block' ? PINNED : LOWEST)
-      return
-    }
-    const { verdict, remaining, resetMs, waitMs, receipt, generation } = claim
-    refresh(state, claim, now)
-    amend(state, claim, amendment, amount, now)
-    report(state, claim, now)
-    this.#save(cursor, claim, levelOf(state, claim))
-    // The claim still says what its take said.
-    claim.verdict = verdict
-    claim.remaining = remaining
-    claim.resetMs = resetMs
-    claim.waitMs = waitMs
-    if (amendment === 'credit' || amendment === 'count') {
-      claim.receipt = receipt
-      claim.generation = generation
-    }
+    if (amendment === 'block') block(state, amount, now)
+    else if (amendment === 'reset') state.clear()
+    else amend(state, claim, amendment, amount, now)
+    this.#save(cursor, claim, levelOf(state, claim.max, 1, now))
   }
 
   watch(listener: (event: StoreEvent) => void): Unsubscribe {
@@ -77,26 +63,38 @@ class MemoryStore implements Store {
     return { keys: this.#tables.size, evicted: this.#tables.evicted }
   }
 
+  /** The commonest step, one claim on a key that is there, needs neither room nor cursors. */
+  #takeKnown(claim: Claim): boolean {
+    const table = this.#tables.of(claim.rule)
+    const slot = table.index.find(hashKey(claim.space, claim.key), claim.key)
+    if (slot === NO_SLOT) return false
+    const now = table.clock()
+    const state = table.load(slot, this.#scratch, now)
+    decide(state, claim, now, true)
+    table.save(slot, state, levelAfter(state, claim, now), now)
+    return true
+  }
+
   #decide(claims: readonly Claim[], mayCharge: boolean, room: number): void {
     const cursors = this.#cursors
     while (cursors.length < claims.length) cursors.push(new Cursor())
     const now = monotonicMs()
+    const last = claims.length - 1
     let charges = mayCharge
     let slotsLeft = room
-    for (let index = 0; index < claims.length; index++) {
+    // The last claim is charged as it is decided. The others are decided again once it is known that all pass.
+    for (let index = 0; index <= last; index++) {
       const claim = claims[index]!
       const cursor = cursors[index]!
       if (this.#openToTake(cursor, claim, now, slotsLeft > 0)) slotsLeft--
-      refresh(cursor.state, claim, cursor.now)
-      judge(cursor.state, claim, cursor.now)
+      decide(cursor.state, claim, cursor.now, charges && index === last)
       if (refuses(claim)) charges = false
     }
-    for (let index = 0; index < claims.length; index++) {
+    for (let index = 0; index <= last; index++) {
       const claim = claims[index]!
       const cursor = cursors[index]!
-      if (charges && claim.verdict === 'allowed') spend(cursor.state, claim, cursor.now)
-      report(cursor.state, claim, cursor.now)
-      this.#save(cursor, claim, levelOf(cursor.state, claim))
+      if (charges && index < last && claim.verdict === 'allowed') decide(cursor.state, claim, cursor.now, true)
+      this.#save(cursor, claim, levelAfter(cursor.state, claim, cursor.now))
     }
   }
 
@@ -131,9 +129,9 @@ class MemoryStore implements Store {
     openOverflow(cursor, claim)
     if (!hasRoom) return false
     // A caller that is limited in an overflow partition is not freed by room that has come up since.
-    refresh(cursor.state, claim, cursor.now)
-    const { used, held, blockedUntil } = cursor.state
-    if (used + held + claim.cost > claim.max || blockedUntil > cursor.now) return false
+    const probe = copyClaim(claim, claim.cost, 0)
+    decide(cursor.state, probe, cursor.now, false)
+    if (probe.verdict !== 'allowed') return false
     cursor.save(PINNED)
     this.#open(cursor, claim, now)
     return true
@@ -156,9 +154,14 @@ function openOverflow(cursor: Cursor, { space, key }: Claim): void {
   cursor.open(table.overflow, hashKey(space, key) % OVERFLOW_PARTITIONS, '', now)
 }
 
-/** The square root spreads the levels, so that light users of a large quota still differ. */
-function levelOf(state: State, { max, cost, remaining, verdict }: Claim): number {
-  if (state.held > 0 || verdict === 'limit' || verdict === 'blocked') return PINNED
-  if (remaining === 0 || (remaining < cost && cost <= max)) return PINNED
-  return LOWEST + Math.ceil(Math.sqrt(state.used / max) * (PINNED - LOWEST - 1))
+function levelAfter(state: State, { max, cost, verdict }: Claim, now: number): number {
+  return verdict === 'limit' ? PINNED : levelOf(state, max, verdict === 'allowed' ? cost : 1, now)
+}
+
+/** A key that could not pay `cost` again is at its limit. The square root keeps light users of a large quota apart. */
+function levelOf({ used, held, blockedUntil }: State, max: number, cost: number, now: number): number {
+  if (held > 0 || blockedUntil > now) return PINNED
+  if (used === 0) return LOWEST
+  if (used >= max || cost > max - used) return PINNED
+  return LOWEST + Math.ceil(Math.sqrt(used / max) * (PINNED - LOWEST - 1))
 }

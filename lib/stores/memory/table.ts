@@ -1,22 +1,24 @@
 import { State } from '../../algorithms/state.js'
-import { IN_PAGE, KeyIndex, NO_SLOT, PAGE_BITS, PAGE_SIZE, pagesToKeep } from './key-index.js'
+import { KeyIndex, pagesToKeep, slots } from './key-index.js'
+
+const { PAGE_BITS, PAGE_SIZE, IN_PAGE, NO_SLOT } = slots
 
 /** A key's level says how much of its quota it has used. The lowest goes first when the store is full. */
 export const VACANT = 0
 export const LOWEST = 1
 export const PINNED = 255
 
-// A packed state's words.
-const USED = 0
-const CARRY = 1
-const GENERATION = 2
-const SPAN = 3
-const WORDS = 4
+// A packed state is six words in one cache line. The first two hold its expiry, as a double.
+const USED = 2
+const CARRY = 3
+const GENERATION = 4
+const SPAN = 5
+const WORDS = 6
 const WORD_LIMIT = 2 ** 32
 
 class Page {
   readonly words = new Uint32Array(PAGE_SIZE * WORDS)
-  readonly expiries = new Float64Array(PAGE_SIZE)
+  readonly expiries = new Float64Array(this.words.buffer)
   readonly levels = new Uint8Array(PAGE_SIZE)
   /** The states that do not fit in the words. */
   states: (State | undefined)[] | undefined = undefined
@@ -49,51 +51,49 @@ export class Table {
 
   /** Returns the slot's own state object if it has one, else `scratch`, filled in. */
   load(slot: number, scratch: State, now: number): State {
-    if (slot === NO_SLOT || this.hasExpired(slot, now)) {
-      scratch.clear()
-      return scratch
-    }
     const { words, expiries, states } = this.#pages[slot >> PAGE_BITS]!
+    const expiresAt = expiries[expiryAt(slot)]!
+    if (expiresAt <= now) return scratch.clear()
     const own = states?.[slot & IN_PAGE]
     if (own !== undefined) return own
     const at = (slot & IN_PAGE) * WORDS
-    scratch.clear()
-    scratch.used = words[at + USED]!
-    scratch.carry = words[at + CARRY]!
-    scratch.generation = words[at + GENERATION]!
-    scratch.expiresAt = expiries[slot & IN_PAGE]!
-    scratch.stamp = scratch.expiresAt - words[at + SPAN]!
-    return scratch
+    return scratch.set(
+      words[at + USED]!,
+      expiresAt - words[at + SPAN]!,
+      words[at + CARRY]!,
+      words[at + GENERATION]!,
+      expiresAt
+    )
   }
 
-  /** Returns true if it kept the state object itself. */
-  save(slot: number, state: State, level: number, now: number): boolean {
+  save(slot: number, state: State, level: number, now: number): void {
     const page = this.#pages[slot >> PAGE_BITS]!
     const { used, carry, expiresAt } = state
     const span = expiresAt - state.stamp
     const isPlain = state.log === undefined && state.held === 0 && state.counted === 0 && state.blockedUntil <= now
-    const packs = expiresAt <= now || (isPlain && span >= 0 && Math.max(used, carry, span) < WORD_LIMIT)
-    if (packs) {
+    if (expiresAt <= now) {
+      place(page, slot, undefined, -Infinity)
+    } else if (isPlain && span >= 0 && span < WORD_LIMIT && used < WORD_LIMIT && carry < WORD_LIMIT) {
       const { words } = page
       const at = (slot & IN_PAGE) * WORDS
       words[at + USED] = used
       words[at + CARRY] = carry
       words[at + GENERATION] = state.generation
       words[at + SPAN] = span
+      place(page, slot, undefined, expiresAt)
+    } else {
+      place(page, slot, state === page.states?.[slot & IN_PAGE] ? state : state.copy(), expiresAt)
     }
-    this.#describe(page, slot, packs ? undefined : state, expiresAt > now ? expiresAt : -Infinity)
-    this.setLevel(slot, level)
-    return !packs
+    if (level !== page.levels[slot & IN_PAGE]) this.setLevel(slot, level)
   }
 
   hasExpired(slot: number, now: number): boolean {
-    return this.#pages[slot >> PAGE_BITS]!.expiries[slot & IN_PAGE]! <= now
+    return this.#pages[slot >> PAGE_BITS]!.expiries[expiryAt(slot)]! <= now
   }
 
   setLevel(slot: number, level: number): void {
     const page = this.#pages[slot >> PAGE_BITS]!
     const before = page.levels[slot & IN_PAGE]!
-    if (level === before) return
     page.levels[slot & IN_PAGE] = level
     if (before !== VACANT) this.#census[before]!--
     if (level === VACANT) return
@@ -106,12 +106,12 @@ export class Table {
     const last = this.index.size
     const from = this.#pages[last >> PAGE_BITS]!
     const to = this.#pages[slot >> PAGE_BITS]!
-    for (let word = 0; word < WORDS; word++) {
+    for (let word = USED; word < WORDS; word++) {
       to.words[(slot & IN_PAGE) * WORDS + word] = from.words[(last & IN_PAGE) * WORDS + word]!
     }
-    this.#describe(to, slot, from.states?.[last & IN_PAGE], from.expiries[last & IN_PAGE]!)
+    place(to, slot, from.states?.[last & IN_PAGE], from.expiries[expiryAt(last)]!)
     this.setLevel(slot, from.levels[last & IN_PAGE]!)
-    this.#describe(from, last, undefined, Infinity)
+    place(from, last, undefined, Infinity)
     this.setLevel(last, VACANT)
     if (this.#pages.length > pagesToKeep(last)) this.#pages.pop()
   }
@@ -138,20 +138,24 @@ export class Table {
       const before = this.index.size
       page.soonest = Infinity
       for (let slot = Math.min(before, (number + 1) * PAGE_SIZE) - 1; slot >= number * PAGE_SIZE; slot--) {
-        const expiresAt = page.expiries[slot & IN_PAGE]!
+        const expiresAt = page.expiries[expiryAt(slot)]!
         if (expiresAt <= now) this.remove(slot)
         else if (expiresAt < page.soonest) page.soonest = expiresAt
       }
       yield before - this.index.size
     }
   }
+}
 
-  #describe(page: Page, slot: number, state: State | undefined, expiresAt: number): void {
-    if (state !== undefined) page.states ??= new Array<State | undefined>(PAGE_SIZE).fill(undefined)
-    if (page.states !== undefined) page.states[slot & IN_PAGE] = state
-    page.expiries[slot & IN_PAGE] = expiresAt
-    if (expiresAt < page.soonest) page.soonest = expiresAt
-  }
+function expiryAt(slot: number): number {
+  return (slot & IN_PAGE) * (WORDS / 2)
+}
+
+function place(page: Page, slot: number, state: State | undefined, expiresAt: number): void {
+  if (state !== undefined) page.states ??= new Array<State | undefined>(PAGE_SIZE).fill(undefined)
+  if (page.states !== undefined) page.states[slot & IN_PAGE] = state
+  page.expiries[expiryAt(slot)] = expiresAt
+  if (expiresAt < page.soonest) page.soonest = expiresAt
 }
 
 /** A place in a table and the state found there. Reused, so that a decision allocates nothing. */
@@ -159,7 +163,7 @@ export class Cursor {
   table!: Table
   slot = NO_SLOT
   now = 0
-  #scratch = new State()
+  readonly #scratch = new State()
   state: State = this.#scratch
   #hash = 0
   #key = ''
@@ -168,7 +172,7 @@ export class Cursor {
     this.table = table
     this.now = now
     this.slot = table.index.find(hash, key)
-    this.state = table.load(this.slot, this.#scratch, now)
+    this.state = this.slot === NO_SLOT ? this.#scratch.clear() : table.load(this.slot, this.#scratch, now)
     this.#hash = hash
     this.#key = key
   }
@@ -181,7 +185,7 @@ export class Cursor {
       if (state.expiresAt <= now) return false
       this.slot = table.add(this.#hash, this.#key)
     }
-    if (table.save(this.slot, state, level, now) && state === this.#scratch) this.#scratch = new State()
+    table.save(this.slot, state, level, now)
     return isNew
   }
 }

@@ -4,8 +4,7 @@ local keys = KEYS
 local keyCount = #keys - 1
 local values = call('MGET', unpack(keys))
 
-local batch = cjson.decode(ARGV[1])
-local sequence, claims, steps = batch[1], batch[2], batch[3]
+local sequence, claims, changes = unpack(cjson.decode(ARGV[1]))
 
 local remembered = values[keyCount + 1]
 if remembered and #remembered >= 16 and unpackStruct('<d', remembered) == sequence then return remembered end
@@ -18,51 +17,67 @@ end
 local states, storedExpiries = {}, {}
 for index = 1, keyCount do states[index], storedExpiries[index] = decode(values[index], now) end
 
--- The reply is the sequence number and the time, then six numbers for each claim.
-local reply, size = { sequence, now }, 2
-local verdicts, waits = {}, {}
-local at, stepCount = 1, #steps
+-- A step is a byte for its kind, one for the number of claims, and for each the indexes of its key and its claim.
+-- A REPEAT has, in place of the number of claims, how many more times the take before it is made.
+local TAKE, AMEND, REPEAT = 1, 3, 4
+local steps = { string.byte(ARGV[2], 1, -1) }
+-- The reply is the sequence number and the time, then four numbers for each claim.
+local reply, size = { sequence, now, 0, 0, 0, 0 }, 2
+local at, stepCount, changeCount = 1, #steps, 0
 
-while at <= stepCount do
-  local step = steps[at]
-  if step ~= 0 then
-    -- A take of `step` claims, or a peek if negative. Each claim is a key's index and an index into `claims`.
-    local charges = step > 0
-    local first, last = at + 1, at + 2 * (charges and step or -step)
-    for entry = first, last, 2 do
-      local state, claim = states[steps[entry]], claims[steps[entry + 1]]
-      refresh(state, claim, now)
-      local verdict, waitMs = judge(state, claim, now)
-      if verdict ~= ALLOWED and not claim.shadow then charges = false end
-      verdicts[entry - at], waits[entry - at] = verdict, waitMs
+while at < stepCount do
+  local kind, first, last = steps[at], at + 2, at + 2 * steps[at + 1]
+  if kind == REPEAT then
+    -- As many as fit are charged in one go. Any others are refused alike, and get one more answer between them.
+    local state, claim, repeats = states[steps[at - 2]], claims[steps[at - 1]], steps[at + 1]
+    local cost = claim.cost
+    local fitting = reply[size - 3] < 0 and 0 or min(repeats, floor(reply[size - 2] / cost))
+    if fitting > 0 then
+      claim.cost = fitting * cost
+      decide(state, claim, now, true)
+      claim.cost = cost
     end
-    for entry = first, last, 2 do
-      local state, claim, verdict = states[steps[entry]], claims[steps[entry + 1]], verdicts[entry - at]
-      if charges and verdict == ALLOWED then spend(state, claim, now) end
-      reply[size + 1] = verdict
-      reply[size + 2], reply[size + 3], reply[size + 4], reply[size + 5] =
-        report(state, claim, verdict, waits[entry - at], now)
-      reply[size + 6] = state.generation
-      size = size + 6
+    if fitting < repeats then
+      reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = decide(state, claim, now, false)
+      size = size + 4
     end
-    at = last + 1
-  else
-    local key, claim, amendment, amount, receipt, generation = unpack(steps, at + 1, at + 6)
-    local state, emptyMs = states[key], 0
-    claim = claims[claim]
-    if amendment == 'reset' then
-      states[key] = emptyState()
-    elseif amendment == 'block' then
-      block(state, amount, now)
+    last = at
+  elseif kind == AMEND then
+    changeCount = changeCount + 1
+    local change, key, emptyMs = changes[changeCount], steps[first], 0
+    if change[1] == 'reset' then
+      states[key] = decode(false)
+    elseif change[1] == 'block' then
+      block(states[key], change[2], now)
     else
-      refresh(state, claim, now)
-      amend(state, claim, amendment, amount, receipt, generation, now)
-      emptyMs = select(4, report(state, claim, LIMIT, 0, now))
+      emptyMs = amend(states[key], claims[steps[first + 1]], change, now)
     end
-    for offset = 1, 4 do reply[size + offset] = 0 end
-    reply[size + 5], reply[size + 6] = emptyMs, state.generation
-    size, at = size + 6, at + 7
+    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = states[key].generation, 0, emptyMs, 0
+    size = size + 4
+  else
+    -- The last claim is charged as it is decided. The others are decided again once it is known that all pass.
+    local charges, answer = kind == TAKE, size
+    for entry = first, last, 2 do
+      local claim = claims[steps[entry + 1]]
+      local outcome, remaining, resetMs, waitMs = decide(states[steps[entry]], claim, now, charges and entry == last)
+      if outcome < 0 and not claim.shadow then charges = false end
+      reply[size + 1] = outcome
+      reply[size + 2] = remaining
+      reply[size + 3] = resetMs
+      reply[size + 4] = waitMs
+      size = size + 4
+    end
+    if charges and first < last then
+      for entry = first, last - 2, 2 do
+        if reply[answer + 1] >= 0 then
+          reply[answer + 1], reply[answer + 2], reply[answer + 3], reply[answer + 4] =
+            decide(states[steps[entry]], claims[steps[entry + 1]], now, true)
+        end
+        answer = answer + 4
+      end
+    end
   end
+  at = last + 2
 end
 
 -- This write comes first: Redis lets a script that has written go on even when memory is full, so the batch is whole.

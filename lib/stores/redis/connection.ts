@@ -11,17 +11,17 @@ export interface Connection {
   /** What the client itself puts before every key. */
   readonly keyPrefix: string
   isReady(): boolean
-  run(keys: string[], batch: string): Promise<Buffer>
+  run(keys: string[], args: string[]): Promise<Buffer>
 }
 
-type Evaluate = (script: string, keys: string[], batch: string) => Promise<Buffer>
+type Evaluate = (script: string, keys: string[], args: string[]) => Promise<Buffer>
 
 interface IoRedis {
   status: string
   isCluster?: boolean
   options: { keyPrefix?: string }
-  evalBuffer(script: string, keyCount: number, keys: string[], batch: string): Promise<Buffer>
-  evalshaBuffer(sha: string, keyCount: number, keys: string[], batch: string): Promise<Buffer>
+  evalBuffer(script: string, keyCount: number, keys: string[], args: string[]): Promise<Buffer>
+  evalshaBuffer(sha: string, keyCount: number, keys: string[], args: string[]): Promise<Buffer>
 }
 
 interface NodeRedis {
@@ -53,8 +53,8 @@ function connectIoRedis(client: IoRedis): Connection {
     // A lazyConnect client waits for its first command.
     isReady: () => client.status === 'ready' || client.status === 'wait',
     run: loadingScript(
-      (script, keys, batch) => client.evalshaBuffer(script, keys.length, keys, batch),
-      (script, keys, batch) => client.evalBuffer(script, keys.length, keys, batch)
+      (script, keys, args) => client.evalshaBuffer(script, keys.length, keys, args),
+      (script, keys, args) => client.evalBuffer(script, keys.length, keys, args)
     )
   }
 }
@@ -66,17 +66,17 @@ function connectNodeRedis(client: NodeRedis): Connection {
     keyPrefix: String(client.options?.keyPrefix ?? ''),
     isReady: () => client.isReady ?? client.isOpen,
     run: loadingScript(
-      (script, keys, batch) => binary.evalSha(script, { keys, arguments: [batch] }),
-      (script, keys, batch) => binary.eval(script, { keys, arguments: [batch] })
+      (script, keys, args) => binary.evalSha(script, { keys, arguments: args }),
+      (script, keys, args) => binary.eval(script, { keys, arguments: args })
     )
   }
 }
 
 /** NOSCRIPT means that nothing ran, so it is safe to send the batch again with the script. */
 function loadingScript(bySha: Evaluate, bySource: Evaluate): Connection['run'] {
-  return (keys, batch) =>
-    bySha(sha, keys, batch).catch((error: Error) => {
-      if (error.message.startsWith('NOSCRIPT')) return bySource(source, keys, batch)
+  return (keys, args) =>
+    bySha(sha, keys, args).catch((error: Error) => {
+      if (error.message.startsWith('NOSCRIPT')) return bySource(source, keys, args)
       throw error
     })
 }

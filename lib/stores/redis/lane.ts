@@ -2,12 +2,10 @@ import { copyClaim, refuses } from '../../algorithms/claim.js'
 import { StoreUnavailable } from '../../support/errors.js'
 import { ignore } from '../../support/maybe-promise.js'
 import { LoopClock, Timer } from '../../support/timers.js'
-import { decodeReply, encodeBatch, isDecision, type Step } from './batch.js'
+import { decodeReply, encodeBatch, isDecision, MOST_CLAIMS, type Step } from './batch.js'
 import type { Connection } from './connection.js'
 
 const BATCH_STEPS = 64
-/** Lua unpacks a reply's numbers on its stack, which ends near 8,000. */
-const BATCH_CLAIMS = 1000
 const MOST_FLIGHTS = 16
 /** A Redis that answers, but too slowly to keep up, fails when a step has waited this many timeouts to be sent. */
 const BACKLOG_TIMEOUTS = 10
@@ -59,18 +57,19 @@ export class Lane {
       return
     }
     let batch = this.#backlog.at(-1)
-    if (batch === undefined || batch.steps.length === BATCH_STEPS || batch.claims >= BATCH_CLAIMS) {
+    if (batch === undefined || batch.steps.length === BATCH_STEPS || batch.claims + step.claims.length > MOST_CLAIMS) {
       batch = { steps: [], claims: 0, since: this.#clock.now() }
       this.#backlog.push(batch)
     }
     batch.steps.push(step)
     batch.claims += step.claims.length
     if (this.#flights.size === 0 || batch.steps.length === BATCH_STEPS) this.#flush()
+    else if (this.#backlog.length > 1) this.#flush(1)
   }
 
   /** A client that is not ready would queue commands, and run them long after their callers were served. */
-  #flush(): void {
-    while (this.#backlog.length > 0 && this.#flights.size < MOST_FLIGHTS && this.#options.connection.isReady()) {
+  #flush(keep = 0): void {
+    while (this.#backlog.length > keep && this.#flights.size < MOST_FLIGHTS && this.#options.connection.isReady()) {
       const flight: Flight = { steps: this.#backlog.shift()!.steps, sentAt: this.#clock.now(), abandoned: false }
       this.#flights.add(flight)
       this.#send(
@@ -83,11 +82,11 @@ export class Lane {
 
   #send(steps: readonly Step[], onReply: (reply: Buffer) => void, onError: (error: Error) => void): void {
     const { connection, leaseMs } = this.#options
-    const { keys, text } = encodeBatch(steps, ++this.#sequence, leaseMs)
+    const { keys, args } = encodeBatch(steps, ++this.#sequence, leaseMs)
     const replyKey = this.#freeReplyKeys.pop() ?? this.#options.replyKey + this.#replyKeyCount++
     keys.push(replyKey)
     connection
-      .run(keys, text)
+      .run(keys, args)
       .then((reply) => {
         this.#freeReplyKeys.push(replyKey)
         onReply(reply)
@@ -137,7 +136,7 @@ export class Lane {
       flight.abandoned = true
       for (const step of flight.steps) step.reject(outage)
       // The callers use their claims again, so a late reply must not be written into them.
-      flight.steps = flight.steps.map((step) => ({ ...step, claims: step.claims.map(copyClaim) }))
+      flight.steps = flight.steps.map((step) => ({ ...step, claims: step.claims.map((claim) => copyClaim(claim)) }))
     }
     this.#flights.clear()
     for (const { steps } of this.#backlog.splice(0)) for (const step of steps) this.#turnAway(step, outage)

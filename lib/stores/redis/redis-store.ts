@@ -8,7 +8,7 @@ import { ignore, type MaybePromise } from '../../support/maybe-promise.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { monotonicMs } from '../../support/timers.js'
 import { type Store, type StoreEvent, StoreEvents } from '../store.js'
-import type { Action } from './batch.js'
+import { type Action, MOST_CLAIMS } from './batch.js'
 import { type Connection, connect, type RedisClient } from './connection.js'
 import { Holdings } from './holdings.js'
 import { defeatsTags, Keys, TAGS, tagOf } from './keys.js'
@@ -47,6 +47,8 @@ class RedisStore implements Store {
   }
 
   take(claims: readonly Claim[]): MaybePromise<void> {
+    if (claims.length > MOST_CLAIMS)
+      throw new InvalidOption('redisStore', `at most ${MOST_CLAIMS} limits may apply to one call`)
     const keys = claims.map((claim) => this.#keys.ofClaim(claim))
     if (this.#refusals.answer(claims, keys)) return
     for (const claim of claims) if (claim.rule.holds) claim.holder = this.#holdingsOf(claim.rule).holder

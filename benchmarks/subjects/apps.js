@@ -1,0 +1,97 @@
+// One small API under each library. The peers are set up at their best, and all send the same three headers.
+import fastifyRateLimit from '@fastify/rate-limit'
+import Fastify from 'fastify'
+import rateLimitPlugin, { redisStore } from 'fastify-rate-policies'
+import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible'
+import { connectRedis, PLENTY, shapeOf } from './inputs.js'
+
+const REFUSAL =
+  '{"statusCode":429,"code":"FST_RATE_LIMITED","error":"Too Many Requests","message":"Rate limit exceeded"}'
+const handler = (_request, reply) => void reply.send({ hello: 'world' })
+
+function writeHeaders(reply, max, remaining, resetMs) {
+  reply.header('x-ratelimit-limit', `${max}`)
+  reply.header('x-ratelimit-remaining', `${remaining}`)
+  reply.header('x-ratelimit-reset', `${Math.ceil(resetMs / 1000)}`)
+}
+
+const libraries = {
+  bare: () => ({}),
+
+  // The headers alone, written by the handler.
+  headers(_app, { max }) {
+    let remaining = max
+    return { handler: (request, reply) => writeHeaders(reply, max, remaining--, 3_599_000) ?? handler(request, reply) }
+  },
+
+  async ours(app, { max, client, prefix, feature, algorithm = 'fixed-window', limits = 1 }) {
+    const policy = {
+      ...shapeOf(algorithm, max),
+      ...{
+        async: { max: async () => max, partitionBy: async (request) => request.ip },
+        count: { count: 'succeeded' },
+        queue: { queue: { limit: 10 } }
+      }[feature]
+    }
+    const options = {
+      store: client && redisStore(client, { prefix, timeout: '10s' }),
+      headers: feature === 'ietf' ? 'ietf' : undefined
+    }
+    if (feature === 'metrics')
+      options.meter = new (await import('@opentelemetry/sdk-metrics')).MeterProvider().getMeter('bench')
+    await app.register(rateLimitPlugin, options)
+    return { config: { rateLimit: feature === 'unlimited' ? false : Array(limits).fill(policy) } }
+  },
+
+  async '@fastify/rate-limit'(app, { max, client, prefix, feature, keys = 10_000 }) {
+    const options = { max, timeWindow: 3_600_000, cache: 2 * keys, enableDraftSpec: feature === 'ietf' }
+    if (feature === 'async')
+      Object.assign(options, { max: async () => max, keyGenerator: async (request) => request.ip })
+    if (feature === 'late identity')
+      Object.assign(options, { hook: 'preHandler', keyGenerator: (request) => request.user.id })
+    await app.register(fastifyRateLimit, { global: false, redis: client, nameSpace: prefix, ...options })
+    return { config: { rateLimit: options } }
+  },
+
+  'rate-limiter-flexible'(_app, { max, client, prefix, feature, limits = 1 }) {
+    const limiters = Array.from({ length: limits }, (_, index) => {
+      const options = { points: max, duration: 3600, keyPrefix: client ? `${prefix}${index}` : '' }
+      return client ? new RateLimiterRedis({ ...options, storeClient: client }) : new RateLimiterMemory(options)
+    })
+    const consume =
+      limits === 1
+        ? (key) => limiters[0].consume(key)
+        : async (key) => (await Promise.all(limiters.map((each) => each.consume(key))))[0]
+    const isLate = feature === 'late identity'
+    const hook = (request, reply, done) => {
+      consume(isLate ? request.user.id : request.ip).then(
+        (result) => {
+          writeHeaders(reply, max, result.remainingPoints, result.msBeforeNext)
+          done()
+        },
+        (result) => {
+          if (result instanceof Error) return done(result)
+          writeHeaders(reply, max, 0, result.msBeforeNext)
+          reply.header('retry-after', `${Math.ceil(result.msBeforeNext / 1000)}`)
+          reply.code(429).type('application/json; charset=utf-8').send(REFUSAL)
+        }
+      )
+    }
+    return { [isLate ? 'preHandler' : 'onRequest']: hook }
+  }
+}
+
+export async function buildApp({ library, routes = 1, max = PLENTY, trustProxy, ...args }) {
+  const app = Fastify({ trustProxy })
+  if (args.feature === 'late identity') {
+    app.decorateRequest('user', null).addHook('preHandler', (request, _reply, done) => {
+      request.user = { id: request.ip }
+      done()
+    })
+  }
+  const client = args.redis && (await connectRedis(args))
+  const options = await libraries[library](app, { ...args, max, client, prefix: `${process.pid}:` })
+  for (let route = 0; route < routes; route++) app.route({ method: 'GET', url: `/${route}`, handler, ...options })
+  await app.ready()
+  return app
+}

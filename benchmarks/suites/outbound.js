@@ -1,0 +1,78 @@
+import { peak, startProvider } from '../../test/helpers/provider.js'
+import { compare, format, start, table, times } from '../harness.js'
+
+const LIBRARIES = ['ours', 'bottleneck', 'p-throttle (strict)']
+
+/** What a provider with a limit of 50 a second sees. Delivery takes 0 to 30 ms. */
+async function observe(library, scenario) {
+  let [calls, penaltyUntil, penalised] = [0, 0, 0]
+  const answer = (response, count) => {
+    if (scenario !== 'penalty') return
+    if (count === 50) penaltyUntil = performance.now() + 2000
+    const leftMs = penaltyUntil - performance.now()
+    if (leftMs <= 0) return
+    penalised++
+    response.writeHead(429, { 'retry-after': Math.ceil(leftMs / 1000) })
+  }
+  const provider = await startProvider({ answer, delayMs: () => (++calls * 7919) % 31 })
+  const worker = await start('throttle', { library })
+  await worker.round('send', { url: provider.url, scenario })
+  await worker.stop()
+  provider.close()
+  const { arrivals } = provider
+  // From the start of the second fifty to the start of the last, so that neither end's burst flatters the rate.
+  const use = (100 * 20 * (arrivals.length - 100)) / (arrivals.at(-50) - arrivals[50])
+  return { peak: peak(arrivals, 1000), use, penalised }
+}
+
+export async function outbound(chart) {
+  const seen = []
+  for (const library of LIBRARIES) {
+    const results = []
+    for (const scenario of ['backlog', 'idle', 'stall', 'penalty']) results.push(await observe(library, scenario))
+    const [backlog, idle, stall, penalty] = results
+    seen.push([
+      library,
+      ...[backlog.peak, idle.peak, stall.peak].map(String),
+      `${format(backlog.use)}%`,
+      String(penalty.penalised)
+    ])
+  }
+
+  const costs = []
+  for (const [jobs, max] of [
+    [1000, 1e6],
+    [100_000, 1e6],
+    [1000, 100],
+    [100_000, 10_000]
+  ]) {
+    // bottleneck takes at least a millisecond for each job, and more with more of them.
+    const libraries = LIBRARIES.filter((library) => library !== 'bottleneck' || jobs <= 1000)
+    const contenders = Object.fromEntries(libraries.map((library) => [library, { library }]))
+    const measure = (worker) => worker.round('cost', { jobs, max })
+    const isSlow = (worker) => worker.name === 'bottleneck'
+    const warmed = async (worker) => {
+      if (!isSlow(worker)) await worker.round('cost', { jobs: 5000, max: Math.max(max, 1000) })
+      return measure(worker)
+    }
+    const us = await compare('throttle', contenders, { rounds: 5, warmUp: 1, measure: warmed })
+    const label = `${format(jobs)} jobs, ${max > jobs ? 'none' : 'most'} waiting`
+    const ratio = us[LIBRARIES[2]].us / us.ours.us
+    chart.push([`Throttle: ${label}`, ratio])
+    costs.push([label, ...LIBRARIES.map((library) => us[library]?.us), times(ratio)])
+  }
+  return [
+    table(
+      [
+        'Limit 50 a second',
+        'peak: backlog',
+        'after idling',
+        'after a stall',
+        'use of the limit',
+        'calls into a 2 s penalty'
+      ],
+      seen
+    ),
+    table(['µs of CPU per job', ...LIBRARIES, 'ratio to p-throttle'], costs)
+  ].join('\n\n')
+}

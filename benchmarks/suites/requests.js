@@ -1,0 +1,73 @@
+import { compare, table, times } from '../harness.js'
+
+const PEERS = ['rate-limiter-flexible', '@fastify/rate-limit']
+const [FLEXIBLE, FASTIFY] = PEERS
+const ours = (args) => ({ library: 'ours', ...args })
+
+/** The plain paths. */
+export async function requests(chart) {
+  const libraries = ['ours', ...PEERS]
+  const contenders = {
+    bare: { library: 'bare' },
+    headers: { library: 'headers' },
+    unlimited: ours({ feature: 'unlimited' }),
+    ...Object.fromEntries(
+      libraries.flatMap((library) => [
+        [library, { library }],
+        [`${library} refused`, { library, refused: true }]
+      ])
+    )
+  }
+  const us = await compare('request', contenders, { rounds: 5, warmUp: 1, launches: 7 })
+  const row = (label, suffix, base) => {
+    const added = libraries.map((library) => us[library + suffix].us - us[base].us)
+    const ratio = Math.min(...added.slice(1)) / added[0]
+    chart.push([`Added CPU: ${label.toLowerCase()}`, ratio])
+    return [label, ...added, times(ratio)]
+  }
+  const beyondBare = (name) => us[name].us - us.bare.us
+  return table(
+    ['µs of CPU per request', ...libraries, 'ratio'],
+    [
+      ['Bare Fastify', us.bare.us, us.bare.us, us.bare.us, undefined],
+      ['Three quota headers add', ...Array(3).fill(beyondBare('headers')), undefined],
+      row('Allowed, beyond the headers', '', 'headers'),
+      row('Refused, beyond bare Fastify', ' refused', 'bare'),
+      ['A route with no limits adds', beyondBare('unlimited'), undefined, undefined, undefined]
+    ]
+  )
+}
+
+const FEATURES = [
+  ['Plain', {}, PEERS],
+  ['Sliding window', { algorithm: 'sliding-window' }],
+  ['Token bucket', { algorithm: 'token-bucket' }],
+  ['Concurrency', { algorithm: 'concurrency' }],
+  ['1,000,000 callers', { keys: 1e6 }, PEERS],
+  ['A new caller each time', { spread: 'new' }, PEERS],
+  ['IPv6 callers', { style: 'ipv6' }, [FASTIFY]],
+  ['A new IPv6 caller each time', { style: 'ipv6', spread: 'new' }, [FASTIFY]],
+  ['Five limits', { limits: 5 }, [FLEXIBLE]],
+  ['1,000 routes', { routes: 1000, keys: 101 }, PEERS],
+  ['Async max and partitionBy', { feature: 'async' }, [FASTIFY]],
+  ['Late identity', { feature: 'late identity' }, PEERS],
+  ["count: 'succeeded'", { feature: 'count' }],
+  ['A queue, not in use', { feature: 'queue' }],
+  ['IETF headers', { feature: 'ietf' }, [FASTIFY]],
+  ['Metrics on', { feature: 'metrics' }]
+]
+
+/** Every other feature of a route, beside the peers that have it. */
+export async function features() {
+  const rows = []
+  for (const [label, args, peers = []] of FEATURES) {
+    if (process.env.ONLY && !label.match(process.env.ONLY)) continue
+    const libraries = ['bare', 'ours', ...peers]
+    const contenders = Object.fromEntries(libraries.map((library) => [library, { library, ...args }]))
+    const us = await compare('request', contenders, { rounds: 4, warmUp: 1, launches: args.keys > 1e5 ? 1 : 3 })
+    const [added, ...others] = libraries.slice(1).map((library) => us[library].us - us.bare.us)
+    const best = peers.length > 0 ? Math.min(...others) : undefined
+    rows.push([label, added, best, best && times(best / added)])
+  }
+  return table(['µs added to bare Fastify, headers included', 'ours', 'best peer', 'ratio'], rows)
+}
