@@ -4,11 +4,11 @@ import { parseArgs } from 'node:util'
 import { ratioChart } from './chart.js'
 import { http, smoke } from './suites/http.js'
 import { footprint, limiter, queue } from './suites/memory.js'
-import { outbound } from './suites/outbound.js'
+import { outbound, scheduling } from './suites/outbound.js'
 import { redis } from './suites/redis.js'
 import { features, requests } from './suites/requests.js'
 
-const measured = { requests, http, limiter, queue, redis, outbound, footprint, features }
+const measured = { requests, http, limiter, queue, redis, outbound, scheduling, footprint, features }
 const suites = { ...measured, smoke }
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true })
 if (positionals.some((name) => !(name in suites)) || (values.write && positionals.length > 0)) {

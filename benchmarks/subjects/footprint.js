@@ -46,7 +46,9 @@ const tasks = {
     const decide = await libraries[library]({ algorithm, keys: KEYS })
     let index = 0
     const pauses = await longestGap(
-      () => keys.slice(index, (index += 100)).forEach((key) => void decide(key)),
+      () => {
+        for (const end = index + 100; index < end; index++) decide(keys[index])
+      },
       () => index >= KEYS
     )
     const perKey = ((await bytes()) - before) / KEYS

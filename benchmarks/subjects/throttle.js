@@ -3,33 +3,41 @@ import Bottleneck from 'bottleneck'
 import { createThrottle } from 'fastify-rate-policies/core'
 import pThrottle from 'p-throttle'
 
-/** Each returns a function that runs a job under `max` calls per `windowMs`. */
+/** Each runs jobs under `max` calls a second, and can drop those that wait. */
 const libraries = {
-  ours(max, windowMs) {
-    const throttle = createThrottle({ limits: [{ max, timeWindow: windowMs }], queue: { limit: 100_000 } })
-    return (job) => throttle.schedule(job)
+  ours(max) {
+    const throttle = createThrottle({ limits: [{ max, timeWindow: 1000 }], queue: { limit: 100_000 } })
+    return { schedule: (job) => throttle.schedule(job), stop: () => throttle.close() }
   },
-  bottleneck(max, windowMs) {
+  bottleneck(max) {
     // Even spacing is its closest to a sliding window. A reservoir lets twice the limit through.
-    const limiter = new Bottleneck({ minTime: Math.floor(windowMs / max) })
-    return (job) => limiter.schedule(job)
+    const limiter = new Bottleneck({ minTime: Math.floor(1000 / max) })
+    return { schedule: (job) => limiter.schedule(job), stop: () => limiter.stop() }
   },
-  'p-throttle (strict)': (limit, interval) => pThrottle({ limit, interval, strict: true })((job) => job())
+  'p-throttle (strict)'(limit) {
+    const controller = new AbortController()
+    const schedule = pThrottle({ limit, interval: 1000, strict: true, signal: controller.signal })((job) => job())
+    return { schedule, stop: () => controller.abort() }
+  }
 }
 
 const many = (count, make) => Promise.all(Array.from({ length: count }, make))
 
 const tasks = {
-  async cost(library, { jobs, max }) {
-    const schedule = libraries[library](max, 10)
+  /** The cost of running jobs that all fit, or else of queueing jobs that mostly do not. */
+  async cost(library, { jobs, allFit }) {
+    const { schedule, stop } = libraries[library](allFit ? 1e6 : 50)
+    const job = async () => 1
     const before = process.cpuUsage()
-    await many(jobs, () => schedule(async () => 1))
+    const calls = Array.from({ length: jobs }, () => schedule(job))
+    if (allFit) await Promise.all(calls)
     const { user, system } = process.cpuUsage(before)
+    await Promise.allSettled([...calls, stop()])
     return { us: (user + system) / jobs }
   },
 
   async send(library, { url, scenario }) {
-    const schedule = libraries[library](50, 1000)
+    const { schedule } = libraries[library](50)
     const send = (count) =>
       many(count, () =>
         schedule(async () => {

@@ -25,7 +25,7 @@ async function observe(library, scenario) {
   return { peak: peak(arrivals, 1000), use, penalised }
 }
 
-export async function outbound(chart) {
+export async function outbound() {
   const seen = []
   for (const library of LIBRARIES) {
     const results = []
@@ -39,40 +39,39 @@ export async function outbound(chart) {
     ])
   }
 
+  return table(
+    [
+      'Limit 50 a second',
+      'peak: backlog',
+      'after idling',
+      'after a stall',
+      'use of the limit',
+      'calls into a 2 s penalty'
+    ],
+    seen
+  )
+}
+
+export async function scheduling(chart) {
   const costs = []
-  for (const [jobs, max] of [
-    [1000, 1e6],
-    [100_000, 1e6],
-    [1000, 100],
-    [100_000, 10_000]
+  for (const [jobs, allFit] of [
+    [1000, true],
+    [100_000, true],
+    [1000, false],
+    [100_000, false]
   ]) {
-    // bottleneck takes at least a millisecond for each job, and more with more of them.
-    const libraries = LIBRARIES.filter((library) => library !== 'bottleneck' || jobs <= 1000)
+    // bottleneck takes a millisecond or more for each job, and defers its queueing to later ticks.
+    const libraries = LIBRARIES.filter((library) => library !== 'bottleneck' || (jobs <= 1000 && allFit))
     const contenders = Object.fromEntries(libraries.map((library) => [library, { library }]))
-    const measure = (worker) => worker.round('cost', { jobs, max })
-    const isSlow = (worker) => worker.name === 'bottleneck'
-    const warmed = async (worker) => {
-      if (!isSlow(worker)) await worker.round('cost', { jobs: 5000, max: Math.max(max, 1000) })
-      return measure(worker)
+    const measure = async (worker) => {
+      if (worker.name !== 'bottleneck' && jobs <= 1000) await worker.round('cost', { jobs: 20_000, allFit })
+      return worker.round('cost', { jobs, allFit })
     }
-    const us = await compare('throttle', contenders, { rounds: 5, warmUp: 1, measure: warmed })
-    const label = `${format(jobs)} jobs, ${max > jobs ? 'none' : 'most'} waiting`
+    const us = await compare('throttle', contenders, { rounds: 5, warmUp: 1, measure })
+    const label = `${allFit ? 'running' : 'queueing'} ${format(jobs)} jobs`
     const ratio = us[LIBRARIES[2]].us / us.ours.us
     chart.push([`Throttle: ${label}`, ratio])
     costs.push([label, ...LIBRARIES.map((library) => us[library]?.us), times(ratio)])
   }
-  return [
-    table(
-      [
-        'Limit 50 a second',
-        'peak: backlog',
-        'after idling',
-        'after a stall',
-        'use of the limit',
-        'calls into a 2 s penalty'
-      ],
-      seen
-    ),
-    table(['µs of CPU per job', ...LIBRARIES, 'ratio to p-throttle'], costs)
-  ].join('\n\n')
+  return table(['µs of CPU per job', ...LIBRARIES, 'ratio to p-throttle'], costs)
 }

@@ -19,6 +19,8 @@ interface Outcome {
   $response?: Outcome
 }
 
+const NOTHING: Outcome = {}
+
 /** `verdict` is the application's own `isThrottled`. Its `false` stops the retry, but a 429 pauses all the same. */
 export function readPushback(
   value: unknown,
@@ -26,7 +28,15 @@ export function readPushback(
   verdict: boolean | undefined,
   attempt: number
 ): Pushback | undefined {
-  const outcome: Outcome = typeof value === 'object' && value !== null ? value : {}
+  try {
+    return read(typeof value === 'object' && value !== null ? value : NOTHING, isError, verdict, attempt)
+  } catch {
+    // The value is the application's, and its getters may throw. Then it is no response.
+    return undefined
+  }
+}
+
+function read(outcome: Outcome, isError: boolean, verdict: boolean | undefined, attempt: number): Pushback | undefined {
   const response = outcome.response ?? outcome.$response
   const rawHeaders = outcome.headers ?? response?.headers
   // A result without headers is the application's data, whatever its `status` field says.

@@ -7,7 +7,7 @@ import { WaitQueue } from '../limiter/wait-queue.js'
 import { readKey } from '../policy/key.js'
 import type { Clean } from '../policy/validate.js'
 import { CallRefused, type CodedError } from '../support/errors.js'
-import { andThen, ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
+import { ignore, isThenable } from '../support/maybe-promise.js'
 import { Deliveries, type Delivery } from './deliveries.js'
 import { type Cost, Limits } from './limits.js'
 import { readPushback } from './pushback.js'
@@ -46,6 +46,7 @@ const EXPLANATIONS: Partial<Record<Reason, string>> = {
   closed: 'the throttle was closed'
 }
 
+const DEFAULT_MAX_PAUSE_MS = 3_600_000
 const NO_HOOKS: CallHooks = {}
 
 class Call implements Ticket {
@@ -57,8 +58,8 @@ class Call implements Ticket {
   readonly run: (lease: Lease) => unknown
   readonly hooks: CallHooks
   readonly key: string | undefined
-  readonly #scheduler: Scheduler
-  readonly #cost: Cost
+  private readonly scheduler: Scheduler
+  private readonly cost: Cost
   attempt = 0
   /** The scheduler's count of pauses when the store was last asked. */
   pausesSeen = 0
@@ -71,13 +72,13 @@ class Call implements Ticket {
     this.run = run
     this.hooks = hooks
     this.key = options.key === undefined ? undefined : readKey(options.key, scheduler.place, 'key')
-    this.#scheduler = scheduler
-    this.#cost = scheduler.limits.readCost(options.cost)
+    this.scheduler = scheduler
+    this.cost = scheduler.limits.readCost(options.cost)
   }
 
   renew(): Charge[] {
-    this.pausesSeen = this.#scheduler.pauses
-    return this.#scheduler.limits.charges(this.key, this.#cost)
+    this.pausesSeen = this.scheduler.pauses
+    return this.scheduler.limits.charges(this.key, this.cost)
   }
 }
 
@@ -159,42 +160,32 @@ export class Scheduler {
   }
 
   #end(call: Call, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
-    const hear = (verdict: boolean | undefined): MaybePromise<unknown> => {
-      const pushback = readPushback(outcome, isError, verdict, call.attempt)
-      // The pause goes first, so that the permits freed next start nothing.
-      if (pushback !== undefined && pushback.pauseMs > 0) {
-        const pauseMs = Math.min(Math.ceil(pushback.pauseMs) + 1, this.#options.maxPause ?? 3_600_000)
-        this.pause(pauseMs, call.key, false).catch(ignore)
-      }
-      return pushback?.isThrottled === true
-    }
-    const conclude = (isThrottled: unknown): unknown => {
-      this.#stop(delivery)
-      if (isThrottled) this.#tallies.throttled++
-      const retries = call.hooks.retries ?? this.#options.retries ?? 3
-      if (!isThrottled || call.attempt >= retries) return this.#finish(outcome, isError)
-      if (!isError) call.hooks.discard?.(outcome)
-      call.attempt++
-      call.returning ||= this.queue.limit > 0
-      return Promise.resolve(call).then((again) => this.#attempt(again))
-    }
-    const fail = (error: unknown): unknown => {
-      this.#stop(delivery)
-      return this.#finish(error, true)
-    }
-    let heard: unknown
-    try {
-      heard = andThen(this.#options.isThrottled?.(outcome), hear)
-    } catch (error) {
-      // A predicate written for results often trips over an error, which is the more useful of the two.
-      return fail(isError ? outcome : error)
-    }
-    return heard instanceof Promise ? heard.then(conclude, fail) : conclude(heard)
+    const { isThrottled } = this.#options
+    if (isThrottled === undefined) return this.#conclude(call, delivery, outcome, isError, undefined)
+    return new Promise<boolean | undefined>((resolve) => resolve(isThrottled(outcome))).then(
+      (verdict) => this.#conclude(call, delivery, outcome, isError, verdict),
+      // A predicate written for results often trips over an error, which is then judged by its status.
+      (error: unknown) => this.#conclude(call, delivery, isError ? outcome : error, true, undefined)
+    )
   }
 
-  #stop(delivery: Delivery): void {
+  #conclude(call: Call, delivery: Delivery, outcome: unknown, isError: boolean, verdict: boolean | undefined): unknown {
+    const pushback = readPushback(outcome, isError, verdict, call.attempt)
+    // The pause goes first, so that the permits freed next start nothing.
+    if (pushback !== undefined && pushback.pauseMs > 0) {
+      const pauseMs = Math.min(Math.ceil(pushback.pauseMs) + 1, this.#options.maxPause ?? DEFAULT_MAX_PAUSE_MS)
+      this.pause(pauseMs, call.key, false).catch(ignore)
+    }
     this.#tallies.active--
     this.#deliveries.end(delivery)
+    if (!pushback?.isThrottled) return this.#finish(outcome, isError)
+
+    this.#tallies.throttled++
+    if (call.attempt >= (call.hooks.retries ?? this.#options.retries ?? 3)) return this.#finish(outcome, isError)
+    if (!isError) call.hooks.discard?.(outcome)
+    call.attempt++
+    call.returning ||= this.queue.limit > 0
+    return Promise.resolve().then(() => this.#attempt(call))
   }
 
   #refuse({ reason, retryAfterMs }: Lease, charges: readonly Charge[]): unknown {
