@@ -1,0 +1,70 @@
+import { execFile, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { promisify } from 'node:util'
+import t from 'tap'
+import { buildProvider } from '../../examples/document-sync/mock-provider.js'
+import { buildService } from '../../examples/document-sync/service.js'
+import { isSigned, sign } from '../../examples/document-sync/signature.js'
+import { realRedis, times, until } from '../helpers/stores.js'
+
+async function serve(t, file, env) {
+  const child = spawn(process.execPath, [file], { env: { PORT: '0', ...env }, stdio: ['ignore', 'pipe', 'inherit'] })
+  t.teardown(() => child.kill('SIGKILL'))
+  return /http:\S+\d/.exec(await once(child.stdout, 'data'))[0]
+}
+
+await t.test('the basic example allows 10 a minute, and two copies on Redis share them', async (t) => {
+  const { server } = await realRedis(t)
+  for (const [copies, env] of [
+    [1, {}],
+    [2, { REDIS_URL: server.url }]
+  ]) {
+    const urls = await Promise.all(times(copies, () => serve(t, 'examples/basic.js', env)))
+    const statuses = []
+    for (let call = 0; call < 12; call++) statuses.push((await fetch(urls[call % copies])).status)
+    t.same(statuses, [...Array(10).fill(200), 429, 429])
+  }
+})
+
+await t.test('Prometheus can scrape the metrics', async (t) => {
+  const url = await serve(t, 'examples/prometheus.js')
+  await fetch(url)
+  t.match(
+    await (await fetch(`${url}/metrics`)).text(),
+    /^rate_limit_requests_total\{policy="api",result="allowed".*\} 1$/m
+  )
+})
+
+await t.test('the document sync example runs', async (t) => {
+  const { stdout } = await promisify(execFile)(process.execPath, ['examples/document-sync/index.js'], { env: {} })
+  t.match(stdout, /200 {"accepted":true}\n.*200 {"duplicate":true}\n.*401 \n.*81 calls and refused 0/)
+})
+
+await t.test('an urgent call goes before a waiting reconciliation, and its webhook does not wait', async (t) => {
+  const provider = buildProvider({ max: 2, windowMs: 300 })
+  const providerUrl = await provider.listen({ host: '127.0.0.1', port: 0 })
+  const service = await buildService({ providerUrl, secret: 'secret', limit: { max: 1, timeWindow: 300 } })
+  t.teardown(() => Promise.all([service.close(), provider.close()]))
+  await service.ready()
+  const throttle = service.rateLimits.throttle('provider')
+  await throttle.pause(500)
+  const reconciled = service.reconcile(['a', 'b'])
+  await until(() => throttle.stats().queued === 1)
+  const body = JSON.stringify({ event: { id: 1 }, data: { documentId: 'urgent' } })
+  const headers = { 'content-type': 'application/json', 'x-boldsign-signature': sign('secret', body) }
+  t.has(await service.inject({ method: 'POST', url: '/webhook', headers, body }), {
+    headers: { 'x-ratelimit-limit': '6000' }
+  })
+  t.same(provider.seen.documents, [])
+  await reconciled
+  t.same(provider.seen, { documents: ['urgent', 'a', 'b'], refused: 0 })
+  t.same((await service.inject('/documents/urgent')).json(), { status: 'Completed' })
+})
+
+await t.test('either signature may match, within 300 s', async (t) => {
+  const now = Math.floor(Date.now() / 1000)
+  t.ok(isSigned('new', 'body', `${sign('old', 'body', now)}, s1=${sign('new', 'body', now).split('s0=')[1]}`))
+  for (const header of [sign('new', 'body', now - 400), sign('new', 'other'), `t=${now}, s0=abc`, undefined]) {
+    t.notOk(isSigned('new', 'body', header))
+  }
+})
