@@ -1,8 +1,12 @@
-// Compiles lib/ to dist/, then replaces the modules that only compute data with that data. Users then load
-// neither TypeBox, which takes longer than Fastify, nor .lua files, which bundlers would leave behind.
+// Compiles lib/ to dist/lib/, replaces the modules that only compute data with that data, and bundles the entry points.
+// So users load a few files instead of sixty, no TypeBox (which takes longer than Fastify), and no .lua files
+// (which their own bundlers would leave behind).
 import { execFileSync } from 'node:child_process'
-import { cpSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
+import { isAbsolute } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { rollup } from 'rollup'
 
 const DATA_MODULES = ['policy/schemas', 'outbound/schemas', 'plugin/schemas', 'stores/redis/script']
 
@@ -20,4 +24,15 @@ for (const name of DATA_MODULES) {
   writeFileSync(file, constants.map(([key, value]) => `export const ${key} = ${JSON.stringify(value)}\n`).join(''))
   rmSync(new URL(`${name}.js.map`, output))
 }
+
+const compiled = (name) => fileURLToPath(new URL(`${name}.js`, output))
+const withSourceMap = (path) =>
+  existsSync(`${path}.map`) ? { code: readFileSync(path, 'utf8'), map: readFileSync(`${path}.map`, 'utf8') } : null
+const bundle = await rollup({
+  input: { index: compiled('index'), core: compiled('core'), conformance: compiled('stores/conformance') },
+  external: (id) => !id.startsWith('.') && !isAbsolute(id),
+  plugins: [{ name: 'source-maps', load: withSourceMap }]
+})
+const dir = fileURLToPath(new URL('dist', root))
+await bundle.write({ dir, sourcemap: true, sourcemapExcludeSources: true, minifyInternalExports: false })
 writeFileSync(new URL('dist/.built', root), '')

@@ -47,8 +47,8 @@ app.get('/', { config: { rateLimit: async (request) => (request.query ? ['a', 'b
 app.useRateLimit(false).rateLimits.limiter('env').peek({ user: 1 })
 // @ts-expect-error true selects nothing
 app.get('/', { config: { rateLimit: true } }, () => '')
-// @ts-expect-error a misspelt option
-app.get('/', { config: { rateLimit: { max: 1, timeWindow: 1, keyGenerator: () => '' } } }, () => '')
+// @ts-expect-error an option of another algorithm
+app.get('/', { config: { rateLimit: { max: 1, timeWindow: 1, refill: 1 } } }, () => '')
 // @ts-expect-error max belongs in a policy
 app.register(rateLimitPlugin, { max: 1 })
 

@@ -6,10 +6,17 @@ import { type AlgorithmOptions, behaviour, onStoreError, services } from '../pol
 
 const { Enum, Literal, Optional, Union } = Type
 
-/** A method's parameter is bivariant, so a function may take a narrower request, such as one with a typed body. */
-export type OfRequest<Result> = { of(request: FastifyRequest): Result | Promise<Result> }['of']
-export type OnRejected = { on(request: FastifyRequest, reply: FastifyReply, lease: Lease): unknown }['on']
-export type Counts = { of(request: FastifyRequest, reply: FastifyReply): boolean | Promise<boolean> }['of']
+/**
+ * A method's parameters are bivariant, so a function may take a narrower request, such as one with a typed body.
+ * The intersection keeps the alias in declaration files, where the method would otherwise become a plain function.
+ */
+type Method<Rest extends unknown[], Result> = { of(request: FastifyRequest, ...rest: Rest): Result }['of'] & {
+  readonly length: number
+}
+export type OfRequest<Result> = Method<[], Result | Promise<Result>>
+export type OnRejected = Method<[reply: FastifyReply, lease: Lease], unknown>
+export type Counts = Method<[reply: FastifyReply], boolean | Promise<boolean>>
+export type Identify = Method<[], string | number | undefined>
 
 const amount = Union([Whole(0), Callback<OfRequest<number | string>>()])
 const dictionary = Type.Unsafe<Record<string, unknown>>({ type: 'object' })
@@ -43,7 +50,7 @@ export const plugin = Type.Object({
   global: Optional(CheckedElsewhere<unknown>()),
   default: Optional(CheckedElsewhere<unknown>()),
   /** The verified caller. Default: the `id`, else the `sub`, of `request.user`. */
-  identify: Optional(Callback<{ of(request: FastifyRequest): string | number | undefined }['of']>()),
+  identify: Optional(Callback<Identify>()),
   /** The prefix that counts as one IPv6 caller. Default 56. */
   ipv6Subnet: Optional(Whole(1, 128)),
   /** Addresses, CIDR ranges or a predicate that bypass all limits. */

@@ -13,7 +13,11 @@ const CLOCK_LINE = 'local now = floor(microseconds / 1000)'
 export const turn = () => new Promise(setImmediate)
 
 export function fakeClock(t) {
-  const clock = FakeTimers.install({ now: START, toFake: ['setTimeout', 'clearTimeout', 'performance', 'Date'] })
+  const clock = FakeTimers.install({
+    now: START,
+    shouldClearNativeTimers: true,
+    toFake: ['setTimeout', 'clearTimeout', 'performance', 'Date']
+  })
   t.teardown(() => clock.uninstall())
   return clock
 }

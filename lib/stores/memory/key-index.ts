@@ -2,12 +2,10 @@ import { randomFillSync } from 'node:crypto'
 import type { Space } from '../../policy/key.js'
 import { detach } from '../../support/text.js'
 
-const PAGE_BITS = 9
-const PAGE_SIZE = 1 << PAGE_BITS
-const IN_PAGE = PAGE_SIZE - 1
-const NO_SLOT = -1
-/** In an object, because V8 folds a module's own constants into code, but not those it imports or exports. */
-export const slots = { PAGE_BITS, PAGE_SIZE, IN_PAGE, NO_SLOT }
+export const PAGE_BITS = 9
+export const PAGE_SIZE = 1 << PAGE_BITS
+export const IN_PAGE = PAGE_SIZE - 1
+export const NO_SLOT = -1
 
 // A slot's links. Slot n also holds the head of bucket n.
 const HEAD = 0

@@ -6,11 +6,10 @@ import { validate } from '../../policy/validate.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { monotonicMs } from '../../support/timers.js'
 import { type Store, type StoreEvent, StoreEvents, type StoreStats } from '../store.js'
-import { hashKey, slots } from './key-index.js'
+import { hashKey, NO_SLOT } from './key-index.js'
 import { Cursor, LOWEST, PINNED, Table } from './table.js'
 import { Tables } from './tables.js'
 
-const { NO_SLOT } = slots
 const OVERFLOW_PARTITIONS = 256
 
 /** Counters in this process. */

@@ -1,7 +1,5 @@
 import { State } from '../../algorithms/state.js'
-import { KeyIndex, pagesToKeep, slots } from './key-index.js'
-
-const { PAGE_BITS, PAGE_SIZE, IN_PAGE, NO_SLOT } = slots
+import { IN_PAGE, KeyIndex, NO_SLOT, PAGE_BITS, PAGE_SIZE, pagesToKeep } from './key-index.js'
 
 /** A key's level says how much of its quota it has used. The lowest goes first when the store is full. */
 export const VACANT = 0

@@ -1,9 +1,8 @@
 import type { Rule } from '../../policy/rule.js'
 import { monotonicMs, Timer } from '../../support/timers.js'
-import { slots } from './key-index.js'
+import { NO_SLOT } from './key-index.js'
 import { LOWEST, PINNED, Table } from './table.js'
 
-const { NO_SLOT } = slots
 const SWEEP_INTERVAL_MS = 1000
 const PAGES_PER_SLICE = 8
 
