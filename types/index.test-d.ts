@@ -61,6 +61,8 @@ export const wrong: PolicyOptions[] = [
   { algorithm: 'concurrency', max: 1, timeWindow: 1 },
   // @ts-expect-error calendars are for fixed windows
   { algorithm: 'sliding-window', max: 1, timeWindow: { calendar: 'day' } },
+  // @ts-expect-error concurrency permits always return
+  { algorithm: 'concurrency', max: 1, count: 'failed' },
   // @ts-expect-error timeWindow is required
   { max: 1 },
   // @ts-expect-error an object is no key

@@ -3,14 +3,19 @@ import type { MaybePromise } from '../support/maybe-promise.js'
 import { type Charge, isRefused } from './charge.js'
 import type { Ledger } from './ledger.js'
 import { precedes } from './line.js'
-import { markAhead, refusalToWaitFor, type Ticket, turnOf } from './ticket.js'
+import { markAhead, refusalToWaitFor, renew, type Ticket, turnOf, weightOf } from './ticket.js'
 import { Waiter } from './waiter.js'
 
 /**
  * Takes the charges, waiting in their policies' queues if need be. The result holds the final answer,
  * and is a promise only if the store or a queue made the call wait.
  */
-export function admit(ledger: Ledger, charges: readonly Charge[], ticket: Ticket): MaybePromise<readonly Charge[]> {
+export function admit(
+  ledger: Ledger,
+  charges: readonly Charge[],
+  ticket: Ticket,
+  isRetry = false
+): MaybePromise<readonly Charge[]> {
   if (isSureToWait(charges, ticket)) return new Waiter(ledger, charges, ticket).arrive(charges[0]!, false)
   markAhead(charges, ticket)
   return ledger.take(charges, () => {
@@ -20,10 +25,15 @@ export function admit(ledger: Ledger, charges: readonly Charge[], ticket: Ticket
       if (!isBehindMore && !ticket.signal?.aborted) return charges
       ledger.refundAll(charges)
       ticket.signal?.throwIfAborted()
-      return admit(ledger, ticket.renew?.() ?? charges.map((charge) => charge.again()), ticket)
+      return admit(ledger, renew(charges, ticket), ticket)
     }
     const refusal = refusalToWaitFor(charges)
     if (refusal === undefined || ticket.maxWaitMs === 0) return charges
+    // A line that looks full may be about to move up, as it already would have in memory.
+    const line = refusal.policy.queue!.find(refusal)
+    if (line?.round !== undefined && !isRetry && line.waiters.weight + weightOf(refusal) > line.queue.limit) {
+      return line.round.then(() => admit(ledger, renew(charges, ticket), ticket, true))
+    }
     return new Waiter(ledger, charges, ticket).arrive(refusal, isBehindMore)
   }) as MaybePromise<readonly Charge[]>
 }

@@ -61,6 +61,11 @@ export class Charge implements Claim {
   }
 }
 
+/** The caller did nothing wrong, and no wait is known to help. */
+export function isOurFault(reason: Reason | undefined): boolean {
+  return reason === 'store-unavailable' || reason === 'closed'
+}
+
 export function isRefused(charges: readonly Charge[]): boolean {
   for (let index = 0; index < charges.length; index++) if (charges[index]!.refuses) return true
   return false
@@ -81,6 +86,6 @@ function outranks(a: Charge, b: Charge): boolean {
 
 function rank(charge: Charge): number {
   if (!charge.refuses) return charge.rule.shadow || charge.policy.internal || charge.store === undefined ? 0 : 1
-  if (charge.reason === 'store-unavailable' || charge.reason === 'closed') return 3
+  if (isOurFault(charge.reason)) return 3
   return charge.reason === 'too-costly' ? 4 : 2
 }

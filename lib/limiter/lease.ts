@@ -62,20 +62,25 @@ export class ChargedLease implements Lease {
   }
 
   settle(cost: number | Readonly<Record<string, number>>): void | Promise<void> {
-    const visible = this.#charges.filter((charge) => !charge.policy.internal)
-    const names = visible.map((charge) => charge.policy.name)
-    const timed = visible.filter((charge) => charge.rule.windowMs > 0)
-    if (!isRecord(cost) && timed.length > 1) {
-      throw new InvalidOption('settle', `several policies apply (${names.join(', ')}), so give costs by name`)
+    const timed = this.#charges.filter(({ policy, rule }) => !policy.internal && rule.windowMs > 0)
+    // Adding a shadow policy must not break a route.
+    const enforced = timed.length > 1 ? timed.filter(({ rule }) => !rule.shadow) : timed
+    if (!isRecord(cost)) {
+      const amount = readAmount(cost, 'settle', 'the cost')
+      if (enforced.length < 2) return enforced[0] && this.#ledger.settle(enforced[0], amount)
+      const names = enforced.map(({ policy }) => policy.name).join(', ')
+      throw new InvalidOption('settle', `several policies apply (${names}), so give costs by name`)
     }
-    // All is checked before anything is changed.
-    const costs = Object.entries(isRecord(cost) ? cost : { [(timed[0] ?? visible[0]!).policy.name]: cost })
-    const changes = costs.map(([name, value]) => {
-      const charge = visible[names.indexOf(name)]
-      if (charge === undefined) throw new UnknownName('settle', 'policy in this lease', show(name), names.join(', '))
-      return { charge, amount: readAmount(value, 'settle', 'the cost') }
+    // All is checked before anything is changed. A policy that skipped this call has nothing to settle.
+    const changes = Object.entries(cost).map(([name, value]) => {
+      const { names } = this.#ledger
+      if (!names.has(name)) throw new UnknownName('settle', 'policy or limit', show(name), [...names].join(', '))
+      return {
+        charge: timed.find(({ policy }) => policy.name === name),
+        amount: readAmount(value, 'settle', `cost.${name}`)
+      }
     })
-    return whenAll(changes.map(({ charge, amount }) => this.#ledger.settle(charge, amount)))
+    return whenAll(changes.map(({ charge, amount }) => charge && this.#ledger.settle(charge, amount)))
   }
 
   [Symbol.dispose](): void {

@@ -5,8 +5,10 @@ import type { Store } from '../stores/store.js'
 import { ignore, type MaybePromise, whenAll } from '../support/maybe-promise.js'
 import { type Charge, isRefused } from './charge.js'
 import type { Metrics } from './metrics.js'
+import type { WaitQueue } from './wait-queue.js'
 
 const refusalChannel = channel('fastify-rate-policies:refusal')
+const waitingOn = new WeakMap<Store, Map<string, Set<WaitQueue>>>()
 
 type Question = 'take' | 'peek'
 
@@ -14,11 +16,18 @@ type Question = 'take' | 'peek'
 export class Ledger {
   readonly store: Store
   readonly metrics: Metrics | undefined
+  /** The names of the policies that use it. */
+  readonly names = new Set<string>()
+  /** The queues on this store that have waiters, by name. Limiters of one name share counters, and so wake each other. */
+  readonly waiting: Map<string, Set<WaitQueue>>
+  readonly #unanswered = new Set<Promise<void>>()
   #standIn: Store | undefined
 
   constructor(store: Store, metrics: Metrics | undefined) {
     this.store = store
     this.metrics = metrics
+    this.waiting = waitingOn.get(store) ?? new Map()
+    waitingOn.set(store, this.waiting)
   }
 
   /** All or nothing. It never rejects: a store's failure becomes each policy's `onStoreError`. */
@@ -92,15 +101,27 @@ export class Ledger {
   count(charge: Charge): MaybePromise<void> {
     if (charge.status === 'none' || charge.policy.blockMs === 0) return
     charge.blockMs = charge.policy.blockMs
-    return this.#amend(charge, 'count', charge.spent, false)
+    return this.#amend(charge, 'count', charge.spent + (charge.sequel?.surcharge?.spent ?? 0), false)
   }
 
   /** Rejects if the store fails. What stands in for it meanwhile is told too. */
   async command(charge: Charge, amendment: 'block' | 'reset', durationMs: number): Promise<void> {
     if (this.store.shared && charge.policy.onStoreError === 'local') this.#local().amend(charge, amendment, durationMs)
     const pending = this.store.amend(charge, amendment, durationMs)
-    charge.policy.queue?.wake(charge)
+    this.#wake(charge)
     await pending
+  }
+
+  /** Resolves when the store has heard of every release and refund, so that its client may be closed. */
+  async flush(): Promise<void> {
+    while (this.#unanswered.size > 0) await Promise.all(this.#unanswered)
+  }
+
+  /** Permits may have come free in this charge's partition. */
+  #wake(charge: Charge): void {
+    if (this.waiting.size === 0) return
+    const { queue, name } = charge.policy
+    for (const each of [...(this.waiting.get(queue?.name ?? name) ?? [])]) each.find(charge)?.serve()
   }
 
   #askShared<T>(
@@ -199,7 +220,12 @@ export class Ledger {
     charge.rule = policy.rule
     charge.max = policy.max ?? charge.max
     const pending = charge.store!.amend(charge, amendment, amount)
-    if (freesPermits) policy.queue?.wake(charge)
-    if (pending) return pending.then(ignore, () => this.metrics?.storeFailed())
+    if (freesPermits) this.#wake(charge)
+    if (!pending) return
+    const answered: Promise<void> = pending
+      .then(ignore, () => this.metrics?.storeFailed())
+      .then(() => void this.#unanswered.delete(answered))
+    this.#unanswered.add(answered)
+    return answered
   }
 }

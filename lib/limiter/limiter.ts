@@ -37,6 +37,12 @@ export interface Limiter<Key = string | number> {
 export function createLimiter(options: LimiterOptions): Limiter {
   const place = isRecord(options) && typeof options.name === 'string' ? `limiter '${options.name}'` : 'createLimiter'
   const spec = validateLimit(schemas.limiter, options, place)
+  if (spec.maxHold !== undefined) {
+    throw new InvalidOption(
+      place,
+      'maxHold is for routes, where it counts from the response. Release the lease yourself'
+    )
+  }
   const ledger = createLedger(spec)
   const id = ruleId(namesOf(spec.name, ledger.store, place), spec)
   const policy = createPolicy(ledger, spec.name ?? 'default', id, spec)
@@ -125,6 +131,7 @@ export class PolicyLimiter implements Limiter<unknown> {
     this.#closed = true
     this.#policy.queue?.close()
     this.#onClose?.()
+    await this.#ledger.flush()
   }
 
   readonly #lease = (charges: readonly Charge[]): Lease => {

@@ -22,6 +22,8 @@ interface Level<M> {
   readonly costs: number[]
 }
 
+const LEVELS_SUMMED = 100
+
 export function precedes(a: Turn, b: Turn): boolean {
   return a.priority === b.priority ? a.order < b.order : a.priority > b.priority
 }
@@ -46,10 +48,11 @@ export class Line<M extends Member> {
     }
   }
 
-  /** The permits wanted by all of this priority or higher. */
+  /** The permits wanted by all of this priority or higher. Past LEVELS_SUMMED priorities it is a lower bound. */
   costFrom(priority: number, policy: Policy): number {
     let total = 0
-    for (let index = this.#indexOf(priority); index < this.#levels.length; index++) {
+    const start = this.#indexOf(priority)
+    for (let index = start; index < Math.min(this.#levels.length, start + LEVELS_SUMMED); index++) {
       total += this.#levels[index]!.costs[policy.queueIndex] ?? 0
     }
     return total

@@ -30,6 +30,8 @@ export interface PolicyStats {
   active: number
 }
 
+const DEFAULT_MAX_HOLD_MS = 300_000
+
 /** A named limit and its tallies. */
 export class Policy {
   readonly name: string
@@ -78,6 +80,10 @@ export class Policy {
     this.spec = spec
     this.max = spec.max
     this.rule = this.#compile(this.rule.id)
+  }
+
+  get maxHoldMs(): number {
+    return this.spec.maxHold ?? DEFAULT_MAX_HOLD_MS
   }
 
   stats(): PolicyStats {

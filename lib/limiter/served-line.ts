@@ -17,6 +17,8 @@ export class ServedLine {
   readonly waiters = new Line<Waiter>()
   readonly #id: string
   readonly #timer = new Timer(() => this.serve(), true)
+  /** Set while a shared store is being asked for the first waiters. */
+  round: Promise<void> | undefined
   #serving = false
   #wokenMeanwhile = false
   #wakeIsDue = false
@@ -44,7 +46,7 @@ export class ServedLine {
     this.queue.size--
     if (this.waiters.first === undefined) {
       this.#timer.stop()
-      this.queue.lines.delete(this.#id)
+      this.queue.forget(this.#id)
     } else if (wasFirst && !waiter.isAsking) {
       // The next one may fit.
       this.#serveSoon()
@@ -81,7 +83,8 @@ export class ServedLine {
       const group = this.#nextGroup()
       const answers = group.map((waiter) => waiter.ask())
       if (answers.some((answer) => answer instanceof Promise)) {
-        Promise.all(answers).then((charges) => {
+        this.round = Promise.all(answers).then((charges) => {
+          this.round = undefined
           const goesOn = this.#deliver(group, charges)
           this.#serving = false
           if (goesOn || this.#wokenMeanwhile) this.serve()

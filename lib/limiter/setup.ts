@@ -28,6 +28,7 @@ export function createPolicy(
   spec: PolicySpec & { queue?: QueueOptions }
 ): Policy {
   const policy = new Policy(name, id, spec, spec.queue && new WaitQueue(ledger, name, spec.queue))
+  ledger.names.add(name)
   ledger.metrics?.policies.add(policy)
   if (policy.queue) ledger.metrics?.queues.add(policy.queue)
   return policy

@@ -60,3 +60,12 @@ export function refusalToWaitFor(charges: readonly Charge[], preferred?: WaitQue
   }
   return chosen
 }
+
+export function renew(charges: readonly Charge[], ticket: Ticket): readonly Charge[] {
+  return ticket.renew?.() ?? charges.map((charge) => charge.again())
+}
+
+/** A waiter's share of its queue's limit. */
+export function weightOf({ policy, cost }: Charge): number {
+  return policy.queue!.outbound ? 1 : Math.max(1, cost)
+}

@@ -53,13 +53,18 @@ export class WaitQueue {
     if (line === undefined) {
       line = new ServedLine(this, id)
       this.lines.set(id, line)
+      const { waiting } = this.ledger
+      if (this.lines.size === 1) waiting.set(this.name, (waiting.get(this.name) ?? new Set()).add(this))
     }
     return line
   }
 
-  /** Permits may have come free in this charge's partition. */
-  wake(charge: Charge): void {
-    this.find(charge)?.serve()
+  forget(id: string): void {
+    this.lines.delete(id)
+    if (this.lines.size > 0) return
+    const namesakes = this.ledger.waiting.get(this.name)!
+    namesakes.delete(this)
+    if (namesakes.size === 0) this.ledger.waiting.delete(this.name)
   }
 
   /** The limits have changed. */

@@ -2,11 +2,11 @@ import { neverFits, UNKNOWN_WAIT } from '../algorithms/claim.js'
 import { andThen, ignore, type MaybePromise } from '../support/maybe-promise.js'
 import { onAbort, type Unsubscribe } from '../support/shared-listener.js'
 import { monotonicMs, Timer } from '../support/timers.js'
-import { type Charge, isRefused, type Reason } from './charge.js'
+import { type Charge, isOurFault, isRefused, type Reason } from './charge.js'
 import type { Ledger } from './ledger.js'
 import type { Member } from './line.js'
 import type { ServedLine } from './served-line.js'
-import { markAhead, refusalToWaitFor, type Ticket, turnOf } from './ticket.js'
+import { markAhead, refusalToWaitFor, renew, type Ticket, turnOf, weightOf } from './ticket.js'
 import type { WaitQueue } from './wait-queue.js'
 
 type Answer = readonly Charge[]
@@ -68,7 +68,7 @@ export class Waiter implements Member {
 
   ask(): MaybePromise<Answer> {
     this.isAsking = true
-    const charges = this.renew()
+    const charges = renew(this.charges, this.ticket)
     markAhead(charges, this.ticket, this.line!.queue)
     return this.ledger.take(charges, () => charges)
   }
@@ -101,7 +101,7 @@ export class Waiter implements Member {
   revise(): void {
     const line = this.line
     if (line === undefined) return
-    this.charges = this.renew()
+    this.charges = renew(this.charges, this.ticket)
     const tooCostly = this.charges.find((charge) => neverFits(charge) && !charge.rule.shadow)
     if (tooCostly !== undefined) {
       tooCostly.refuse('too-costly')
@@ -186,9 +186,9 @@ export class Waiter implements Member {
 
   /** The charges of a refusal by the queue, with the wait of a caller who would come now. */
   private explain(queue: WaitQueue, reason: Reason): MaybePromise<Answer> {
-    const charges = this.renew()
+    const charges = renew(this.charges, this.ticket)
     const own = charges.filter(({ policy }) => policy.queue === queue)
-    if (reason === 'closed' || reason === 'store-unavailable') {
+    if (isOurFault(reason)) {
       own[0]!.refuse(reason)
       return charges
     }
@@ -201,10 +201,6 @@ export class Waiter implements Member {
       }
       return charges
     })
-  }
-
-  private renew(): Answer {
-    return this.ticket.renew?.() ?? this.charges.map((charge) => charge.again())
   }
 
   private answer(charges: Answer, result: string): void {
@@ -226,8 +222,4 @@ export class Waiter implements Member {
     this.stopWatching?.()
     this.ledger.metrics?.waitEnded(line.queue, this.joinedAt, result)
   }
-}
-
-function weightOf({ policy, cost }: Charge): number {
-  return policy.queue!.outbound ? 1 : Math.max(1, cost)
 }

@@ -31,8 +31,7 @@ export async function consume<Item>(
 
   const report = async (error: unknown, item: Item, started: boolean): Promise<void> => {
     // The next item would be refused for the same reason.
-    const reason = (error as { reason?: unknown } | undefined)?.reason
-    if (!started && (reason === 'closed' || reason === 'store-unavailable' || reason === 'queue-full')) stopFor(error)
+    if (!started) stopFor(error)
     try {
       if (onError === undefined) throw error
       await onError(error, item)

@@ -1,6 +1,6 @@
 import type { Charge } from '../limiter/charge.js'
 import type { Ledger } from '../limiter/ledger.js'
-import { LoopClock } from '../support/timers.js'
+import { LoopClock, Timer } from '../support/timers.js'
 
 const TICK_MS = 5
 
@@ -17,7 +17,7 @@ export class Deliveries {
   readonly #ledger: Ledger
   readonly #deliveryMs: number
   readonly #clock = new LoopClock(TICK_MS, (now) => this.#deliverDue(now))
-  // Oldest first.
+  // A list, oldest first: a Set would cost as much again as the rest of a call.
   #first: Delivery | undefined
   #last: Delivery | undefined
 
@@ -35,10 +35,20 @@ export class Deliveries {
     return delivery
   }
 
-  /** The call has ended, which frees its concurrency permits too. */
-  end(delivery: Delivery): void {
+  /** The call has ended. That frees its concurrency permits too, or the end of its `tail` does. */
+  end(delivery: Delivery, tail: Promise<void> | undefined): void {
     this.#unlink(delivery)
-    for (const charge of delivery.charges) this.#ledger.release(charge)
+    for (const charge of delivery.charges) {
+      if (tail === undefined || charge.rule.windowMs > 0 || charge.status !== 'held') {
+        this.#ledger.release(charge)
+      } else {
+        const deadline = new Timer(() => this.#ledger.release(charge)).start(charge.policy.maxHoldMs)
+        tail.then(() => {
+          deadline.stop()
+          this.#ledger.release(charge)
+        })
+      }
+    }
   }
 
   #deliverDue(now: number): boolean {

@@ -82,6 +82,7 @@ export class Limits {
         kept[index]?.policy ?? this.#policy(name ?? `limits[${index}]`, ['limit', name ?? String(twin)], exact)
       policy.update(exact)
       ids.add(policy.rule.id)
+      this.#ledger.names.add(policy.name)
       const spaces = this.#spreads && windowMs === shortestMs && max > 0
       return {
         name,
@@ -91,6 +92,10 @@ export class Limits {
         spacer: spaces ? this.#spacer(policy, max, kept[index]?.spacer) : undefined
       }
     })
+  }
+
+  get hasConcurrency(): boolean {
+    return this.#limits.some(({ windowMs }) => windowMs === 0)
   }
 
   /** Checks a call's cost, and returns a copy that the caller cannot change. */
@@ -142,7 +147,9 @@ export class Limits {
   }
 
   #id(path: readonly string[], spec: PolicySpec): string {
-    return ruleId(['throttle', ...this.#names, ...path], spec)
+    // A name identifies a limit whatever its length of window, so that updated and restarted processes still share it.
+    const isNamed = 'name' in spec && typeof spec.timeWindow === 'number'
+    return ruleId(['throttle', ...this.#names, ...path], isNamed ? { algorithm: spec.algorithm } : spec)
   }
 }
 

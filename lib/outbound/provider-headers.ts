@@ -33,7 +33,10 @@ export function readHeaders(headers: unknown): HeaderMap {
 export function retryAfterMs(headers: HeaderMap): number | undefined {
   const precise = ['retry-after-ms', 'x-ms-retry-after-ms'].map((name) => headers.get(name) ?? '')
   const milliseconds = precise.find((value) => NUMBER.test(value))
-  return milliseconds === undefined ? timeUntil('retry-after', headers) : Number(milliseconds)
+  if (milliseconds !== undefined) return Number(milliseconds)
+  const waitMs = timeUntil('retry-after', headers)
+  // A moment that has passed says that the clocks disagree, not that the provider is ready.
+  return waitMs === 0 && Number(headers.get('retry-after')) !== 0 ? undefined : waitMs
 }
 
 /** The time until the last of the quotas that are used up returns. */

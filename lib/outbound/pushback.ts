@@ -43,14 +43,13 @@ function read(outcome: Outcome, isError: boolean, verdict: boolean | undefined, 
   if (rawHeaders === undefined && !isError && !verdict) return undefined
 
   const headers = readHeaders(rawHeaders)
-  const status = Number(outcome.status ?? outcome.statusCode ?? response?.status ?? response?.statusCode)
+  const status = [outcome.status, outcome.statusCode, response?.status, response?.statusCode].map(Number).find(Boolean)
   const exhaustedMs = exhaustedForMs(headers)
-  const namedMs = retryAfterMs(headers) ?? exhaustedMs
+  const askedMs = retryAfterMs(headers)
   // GitHub also refuses with a 403, which only its headers tell from a real one.
-  const isRefusal = status === 429 || (status === 403 && namedMs !== undefined)
+  const isRefusal = status === 429 || (status === 403 && (askedMs ?? exhaustedMs) !== undefined)
   if (!isRefusal && !verdict) return exhaustedMs ? { isThrottled: false, pauseMs: exhaustedMs } : undefined
-  // A reset that has already passed says that the clocks disagree, not that the provider is ready.
-  const pauseMs = retryAfterMs(headers) ?? (exhaustedMs || bareResetMs(headers) || backoffMs(attempt))
+  const pauseMs = askedMs ?? (exhaustedMs || bareResetMs(headers) || backoffMs(attempt))
   return { isThrottled: verdict ?? true, pauseMs }
 }
 

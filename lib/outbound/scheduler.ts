@@ -36,6 +36,8 @@ export interface CallHooks {
   returning?: boolean
   /** The result of an attempt that will be retried. */
   discard?(result: unknown): void
+  /** What goes on at the provider after the attempt has returned, such as sending the body. */
+  tail?(): Promise<void> | undefined
 }
 
 const EXPLANATIONS: Partial<Record<Reason, string>> = {
@@ -47,6 +49,7 @@ const EXPLANATIONS: Partial<Record<Reason, string>> = {
 }
 
 const DEFAULT_MAX_PAUSE_MS = 3_600_000
+const MOST_PAUSED_KEYS = 1000
 const NO_HOOKS: CallHooks = {}
 
 class Call implements Ticket {
@@ -94,6 +97,8 @@ export class Scheduler {
   readonly #ledger: Ledger
   readonly #options: Clean<NamedThrottleOptions>
   readonly #deliveries: Deliveries
+  readonly #lastPauseOf = new Map<string | undefined, number>()
+  #lastPauseOfAll = 0
   readonly #tallies = { allowed: 0, refused: 0, active: 0, throttled: 0 }
 
   constructor(ledger: Ledger, name: string, names: readonly string[], options: Clean<NamedThrottleOptions>) {
@@ -116,12 +121,21 @@ export class Scheduler {
 
   pause(durationMs: number, key: string | undefined, all: boolean): Promise<void> {
     this.pauses++
+    if (all || this.#lastPauseOf.size >= MOST_PAUSED_KEYS) {
+      this.#lastPauseOf.clear()
+      this.#lastPauseOfAll = this.pauses
+    }
+    this.#lastPauseOf.set(key, this.pauses)
     this.#ledger.metrics?.paused(this.queue.name, durationMs)
     return this.limits.pause(durationMs, key, all)
   }
 
   stats(): ThrottleStats {
     return { ...this.#tallies, queued: this.queue.size }
+  }
+
+  #wasPausedSince({ pausesSeen, key }: Call): boolean {
+    return pausesSeen !== this.pauses && pausesSeen < (this.#lastPauseOf.get(key) ?? this.#lastPauseOfAll)
   }
 
   #attempt(call: Call): unknown {
@@ -138,7 +152,7 @@ export class Scheduler {
     const lease = new ChargedLease(this.#ledger, charges)
     if (isRefused(charges)) return this.#refuse(lease, charges)
     // A pause or an abort came while the permits were on their way.
-    if (call.pausesSeen !== this.pauses || call.signal?.aborted) {
+    if (this.#wasPausedSince(call) || call.signal?.aborted) {
       lease.refund()
       call.returning ||= this.queue.limit > 0
       return this.#attempt(call)
@@ -177,7 +191,7 @@ export class Scheduler {
       this.pause(pauseMs, call.key, false).catch(ignore)
     }
     this.#tallies.active--
-    this.#deliveries.end(delivery)
+    this.#deliveries.end(delivery, call.hooks.tail?.())
     if (!pushback?.isThrottled) return this.#finish(outcome, isError)
 
     this.#tallies.throttled++

@@ -8,7 +8,8 @@ import { type Clean, isRecord, validate } from '../policy/validate.js'
 import { Closed, InvalidOption, show } from '../support/errors.js'
 import { ignore } from '../support/maybe-promise.js'
 import { type ConsumeOptions, consume } from './consumer.js'
-import { type CallHooks, Scheduler, type ThrottleStats } from './scheduler.js'
+import { fetchThrough } from './fetch.js'
+import { Scheduler, type ThrottleStats } from './scheduler.js'
 import type { CallOptions, NamedThrottleOptions, ThrottleLimit } from './schemas.js'
 import * as schemas from './schemas.js'
 
@@ -75,21 +76,7 @@ export class ScheduledThrottle implements Throttle {
     options: CallOptions = {}
   ): Promise<Response> => {
     this.#assertOpen()
-    const clean = validate(schemas.call, options, this.#place)
-    const ownSignal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
-    const signal = ownSignal && clean.signal ? AbortSignal.any([ownSignal, clean.signal]) : (ownSignal ?? clean.signal)
-    const body: unknown = init?.body
-    const isOneShot = typeof body === 'object' && body !== null && Symbol.asyncIterator in body
-    const hooks: CallHooks = {
-      retries: isOneShot ? 0 : undefined,
-      discard: (response) => void (response as Response).body?.cancel().catch(ignore)
-    }
-    const send = (): Promise<Response> =>
-      fetch(
-        input instanceof Request && input.body !== null ? input.clone() : input,
-        signal ? { ...init, signal } : init
-      )
-    return this.#scheduler.submit(send, { ...clean, signal }, hooks) as Promise<Response>
+    return fetchThrough(this.#scheduler, input, init, validate(schemas.call, options, this.#place))
   }
 
   async consume<Item>(
@@ -102,8 +89,9 @@ export class ScheduledThrottle implements Throttle {
     // Bad options must fail before the first item is pulled.
     this.#scheduler.limits.readCost(clean.cost)
     this.#readKey(clean.key)
-    const schedule = (run: (lease: Lease) => unknown): Promise<unknown> =>
-      this.#scheduler.submit(run, clean, { returning: true })
+    // The source is the queue, so the queue's limit and deadline are not for it.
+    const schedule = async (run: (lease: Lease) => unknown): Promise<unknown> =>
+      this.#scheduler.submit(run, { maxWait: Infinity, ...clean }, { returning: true })
     await consume(source, handler, clean, schedule, this.#closing.signal)
   }
 
@@ -137,6 +125,7 @@ export class ScheduledThrottle implements Throttle {
       await this.#drained
     }
     this.#onClose()
+    await this.#scheduler.queue.ledger.flush()
   }
 
   /** Refuses the waiters. Calls that can start at once still may. */

@@ -42,8 +42,11 @@ export class QuotaHeaders {
     if (this.#sendsIetf) this.#writeIetf(headers, charges, lead)
   }
 
-  /** Before a later stage writes them again. */
-  clear(reply: FastifyReply): void {
+  /** Removing a header is slow, so it is left where the `next` charges are sure to replace it. */
+  clear(reply: FastifyReply, next: readonly Charge[]): void {
+    const replaces = ({ rule, policy }: Charge): boolean =>
+      rule.windowMs > 0 && !rule.shadow && policy.onStoreError === 'local'
+    if (next.length > 0 && next.every(replaces)) return
     for (const name of this.#names) reply.removeHeader(name)
   }
 

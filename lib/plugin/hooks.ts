@@ -1,5 +1,6 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Lease } from '../limiter/lease.js'
+import { LateIdentityVisit } from './late-identity.js'
 import { Plan } from './plan.js'
 import type { Registry } from './registry.js'
 import { contextOf, findContextKey, type Hook, type RouteContext } from './route-context.js'
@@ -17,6 +18,17 @@ export function leaseOf(request: FastifyRequest): Lease | null {
   return (request as Visited)[VISIT]?.lease ?? null
 }
 
+function beforeSend(
+  request: Visited,
+  _reply: FastifyReply,
+  payload: unknown,
+  done: (error: null, payload: unknown) => void
+): void {
+  const visit = request[VISIT]
+  if (visit instanceof LateIdentityVisit) visit.beforeSend(payload, done)
+  else done(null, payload)
+}
+
 /**
  * The one hook that every route has. On a route's first request it adds the hooks that the route's limits need,
  * behind the application's own. After that it is only the plan's entry stage.
@@ -31,7 +43,12 @@ export function entryHook(services: Services, registry: Registry, selections: Se
     reply: FastifyReply,
     done: (error?: Error) => void
   ): void => {
-    request[VISIT] ??= new Visit(plan, services, request, reply)
+    request[VISIT] ??= new (plan.identityUntil > Stage.onRequest ? LateIdentityVisit : Visit)(
+      plan,
+      services,
+      request,
+      reply
+    )
     request[VISIT].check(stage, done)
   }
 
@@ -57,6 +74,7 @@ export function entryHook(services: Services, registry: Registry, selections: Se
       if (stage === Stage.preValidation) context.preValidation = [...(context.preValidation ?? []), hookFor(stage)]
       if (stage === Stage.preHandler) context.preHandler = [...(context.preHandler ?? []), hookFor(stage)]
     }
+    if (plan.identityUntil > Stage.onRequest) context.onSend = [beforeSend, ...(context.onSend ?? [])]
     if (plan.followsOutcome) {
       const { handler } = context
       context.handler = (request: Visited, reply) =>
@@ -70,6 +88,8 @@ export function entryHook(services: Services, registry: Registry, selections: Se
     contextKey ??= findContextKey(request)
     const context: Planned = contextOf(request, contextKey)
     const plan = context[PLAN] ?? prepare(context)
+    // Node remembers the address once it is read, and cannot find it any more after the client has left.
+    if (plan.lastStage !== plan.entryStage) void request.raw.socket.remoteAddress
     if (plan.entryStage === undefined) done()
     else check(plan, plan.entryStage, request, reply, done)
   }

@@ -17,6 +17,7 @@ export interface PolicyReference {
   cost?: Amount
   /** `false` leaves the plugin's `global` out. */
   global?: boolean
+  max?: never
 }
 
 type Choice = PolicyName | PolicyOptions | PolicyReference

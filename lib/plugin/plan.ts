@@ -24,6 +24,7 @@ export class Plan {
   /** Up to this stage, an identity that changes the outcome may still come. */
   readonly identityUntil: Stage
   readonly followsOutcome: boolean
+  readonly hasQueue: boolean
   readonly hasOtherHooks: boolean
 
   constructor(
@@ -52,6 +53,7 @@ export class Plan {
     const [first] = this.stages
     this.entryStage = first === Stage.beforeAuth || (first === Stage.onRequest && !hooks.onRequest) ? first : undefined
     this.followsOutcome = routes.some(followsOutcome)
+    this.hasQueue = routes.some(({ policy }) => policy.queue !== undefined)
     this.hasOtherHooks = hooks.onRequest
   }
 }
@@ -61,7 +63,7 @@ export function hasFunctions({ route, cost = route.cost, isPicked }: Use): boole
   return isPicked || [route.partitionBy, route.max, route.skip, cost].some((option) => typeof option === 'function')
 }
 
-export function dependsOnIdentity(use: Use): boolean {
+function dependsOnIdentity(use: Use): boolean {
   return use.route.partitionBy === 'identity' || hasFunctions(use)
 }
 

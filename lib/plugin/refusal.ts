@@ -1,9 +1,9 @@
 import { STATUS_CODES } from 'node:http'
-import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Charge } from '../limiter/charge.js'
+import type { FastifyReply } from 'fastify'
+import { type Charge, isOurFault } from '../limiter/charge.js'
 import type { Lease } from '../limiter/lease.js'
 import { RateLimited } from '../support/errors.js'
-import { andThen, type MaybePromise } from '../support/maybe-promise.js'
+import type { MaybePromise } from '../support/maybe-promise.js'
 import { seconds } from './headers.js'
 import type { Settings } from './options.js'
 import type { OnRejected } from './schemas.js'
@@ -43,8 +43,6 @@ export class Refusals {
   readonly #statusCode: number
   readonly #style: NonNullable<Settings['rejectWith']>
   readonly #onRejected: OnRejected | undefined
-  /** A flood gets the same answer for a second at a time. */
-  #last = { message: '', body: '', reason: undefined as Lease['reason'], retryAfter: -1 }
 
   constructor({ statusCode = 429, rejectWith = 'json', onRejected }: Settings) {
     this.#statusCode = statusCode
@@ -54,62 +52,60 @@ export class Refusals {
 
   /** Throws what the error handler should get. */
   send(
-    request: FastifyRequest,
     reply: FastifyReply,
     lease: Lease,
     charges: readonly Charge[],
     onRejected: OnRejected | undefined = this.#onRejected
   ): MaybePromise<void> {
-    const { reason, retryAfterMs } = lease
-    const isOurFault = reason === 'store-unavailable' || reason === 'closed'
-    const status = isOurFault ? 503 : this.#statusCode
-    const retryAfter = retryAfterMs === undefined ? -1 : seconds(retryAfterMs)
-    reply.code(status)
-    if (onRejected === undefined) return this.#sendBody(reply, status, reason, retryAfter, charges)
-    return andThen(
-      sends(reply, () => onRejected(request, reply, lease)),
-      (hasSent) => (hasSent ? undefined : this.#sendBody(reply, reply.statusCode, reason, retryAfter, charges, true))
-    )
+    this.#setStatus(reply, lease)
+    if (onRejected === undefined) return this.#sendBody(reply, lease, charges)
+    const answering = sends(reply, () => onRejected(reply.request, reply, lease))
+    return answering.then((hasSent) => (hasSent ? undefined : this.#sendBody(reply, lease, charges)))
   }
 
-  #sendBody(
-    reply: FastifyReply,
-    status: number,
-    reason: Lease['reason'],
-    retryAfter: number,
-    charges: readonly Charge[],
-    isCustomised = false
-  ): void {
-    if (isCustomised || reason !== this.#last.reason || retryAfter !== this.#last.retryAfter) {
-      const message = explain(reason, retryAfter)
-      const body = JSON.stringify({ statusCode: status, code: CODE, error: STATUS_CODES[status] ?? 'Error', message })
-      this.#last = { message, body, reason: isCustomised ? undefined : reason, retryAfter }
+  /** Sets the status and returns the usual body, for a response that is already on its way. */
+  prepare(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): string {
+    this.#setStatus(reply, lease)
+    return this.#body(reply, lease, charges)
+  }
+
+  #setStatus(reply: FastifyReply, { reason }: Lease): void {
+    reply.code(isOurFault(reason) ? 503 : this.#statusCode)
+  }
+
+  #sendBody(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): void {
+    if (this.#style === 'error') throw Object.assign(new RateLimited(explain(lease)), { statusCode: reply.statusCode })
+    reply.send(this.#body(reply, lease, charges))
+  }
+
+  #body(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): string {
+    const status = reply.statusCode
+    const title = STATUS_CODES[status] ?? 'Error'
+    if (this.#style !== 'problem') {
+      reply.type('application/json; charset=utf-8')
+      // None of these parts comes from a user, or needs escaping.
+      return `{"statusCode":${status},"code":"${CODE}","error":"${title}","message":"${explain(lease)}"}`
     }
-    const { message, body } = this.#last
-    if (this.#style === 'json') {
-      reply.type('application/json; charset=utf-8').send(body)
-    } else if (this.#style === 'error') {
-      throw Object.assign(new RateLimited(message), { statusCode: status })
-    } else {
-      const violated = charges.filter((charge) => charge.refuses).map((charge) => charge.policy.name)
-      const isQuota = reason !== 'store-unavailable' && reason !== 'closed'
-      const problem = { type: isQuota ? PROBLEM_TYPE : 'about:blank', title: STATUS_CODES[status] ?? 'Error', status }
-      const details = { detail: message, 'violated-policies': isQuota ? violated : undefined }
-      reply.type('application/problem+json; charset=utf-8').send(JSON.stringify({ ...problem, ...details }))
-    }
+    reply.type('application/problem+json; charset=utf-8')
+    const problem = { type: 'about:blank', title, status, detail: explain(lease) }
+    const violated = charges.filter((charge) => charge.refuses).map((charge) => charge.policy.name)
+    return JSON.stringify(
+      isOurFault(lease.reason) ? problem : { ...problem, type: PROBLEM_TYPE, 'violated-policies': violated }
+    )
   }
 }
 
-function explain(reason: Lease['reason'], retryAfter: number): string {
+function explain({ reason, retryAfterMs }: Lease): string {
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked right now'
   if (reason === 'closed') return 'The server is shutting down'
   if (reason === 'too-costly') return 'The request costs more than the rate limit allows'
-  if (retryAfter < 0) return 'Too many requests at once'
-  return `Rate limit exceeded, retry in ${retryAfter} second${retryAfter === 1 ? '' : 's'}`
+  if (retryAfterMs === undefined) return 'Too many requests at once'
+  const wait = seconds(retryAfterMs)
+  return `Rate limit exceeded, retry in ${wait} ${wait === 1 ? 'second' : 'seconds'}`
 }
 
 /** Runs a callback and says whether it answered. `reply.sent` stays false while an async onSend hook runs. */
-function sends(reply: FastifyReply, callback: () => unknown): MaybePromise<boolean> {
+async function sends(reply: FastifyReply, callback: () => unknown): Promise<boolean> {
   let hasSent = false
   const { send, then } = reply
   reply.send = (payload?: unknown) => {
@@ -118,8 +114,10 @@ function sends(reply: FastifyReply, callback: () => unknown): MaybePromise<boole
   }
   // A reply is a thenable that waits until it is sent: returning an unsent one would hang the request.
   Reflect.set(reply, 'then', undefined)
-  return andThen(callback(), () => {
+  try {
+    await callback()
+  } finally {
     Object.assign(reply, { send, then })
-    return hasSent || reply.sent || reply.raw.headersSent
-  })
+  }
+  return hasSent || reply.sent || reply.raw.headersSent
 }

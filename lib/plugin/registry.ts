@@ -35,11 +35,14 @@ export class Registry implements RateLimits {
   readonly #ledger: Ledger
   readonly #settings: Settings
   readonly #callers: Callers
+  /** Keeps apart the inline policies of registrations in sibling scopes. */
+  readonly #inlinePath: string
 
-  constructor(ledger: Ledger, settings: Settings, callers: Callers) {
+  constructor(ledger: Ledger, settings: Settings, callers: Callers, siblings: number) {
     this.#ledger = ledger
     this.#settings = settings
     this.#callers = callers
+    this.#inlinePath = siblings === 0 ? 'inline' : `inline ${siblings + 1}`
     for (const [name, policy] of Object.entries(settings.policies ?? {})) this.define(name, policy)
     for (const [name, options] of Object.entries(settings.throttles ?? {})) {
       const clean = validate(throttleSchema, options, `throttle ${show(name)}`)
@@ -77,7 +80,7 @@ export class Registry implements RateLimits {
       named: (name) => lookUp(this.named, name, 'policy', place),
       inline: (options, position) => {
         const name = position === 1 ? place : `${place} (${position})`
-        return this.#compile(this.named.has(name) ? `${name} (inline)` : name, ['inline', name], name, options)
+        return this.#compile(this.named.has(name) ? `${name} (inline)` : name, [this.#inlinePath, name], name, options)
       }
     })
   }

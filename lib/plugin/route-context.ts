@@ -7,6 +7,13 @@ import type { Handler } from './work.js'
 
 export type Hook = (request: FastifyRequest, reply: FastifyReply, done: (error?: Error) => void) => void
 
+type SendHook = (
+  request: FastifyRequest,
+  reply: FastifyReply,
+  payload: unknown,
+  done: (error: null, payload: unknown) => void
+) => void
+
 export interface RouteContext {
   readonly server: FastifyInstance
   readonly config: { url?: string; method?: string | string[]; rateLimit?: unknown }
@@ -15,10 +22,11 @@ export interface RouteContext {
   readonly preParsing: unknown[] | null
   preValidation: Hook[] | null
   preHandler: Hook[] | null
+  onSend: SendHook[] | null
   handler: Handler
 }
 
-const HOOK_LISTS = ['onRequest', 'preParsing', 'preValidation', 'preHandler'] as const
+const HOOK_LISTS = ['onRequest', 'preParsing', 'preValidation', 'preHandler', 'onSend'] as const
 
 /** The key under which this Fastify's requests keep their route's context. */
 export function findContextKey(request: FastifyRequest): symbol {

@@ -25,11 +25,8 @@ export interface RoutePolicy {
   readonly cost: AmountOption
   readonly skip: OfRequest<unknown> | undefined
   readonly count: 'all' | 'failed' | 'succeeded' | Counts
-  readonly maxHoldMs: number
   readonly onRejected: OnRejected | undefined
 }
-
-const DEFAULT_MAX_HOLD_MS = 300_000
 
 /** `path` names the counters. */
 export function compilePolicy(
@@ -63,7 +60,6 @@ export function compilePolicy(
     cost,
     skip: spec.skip,
     count,
-    maxHoldMs: spec.maxHold ?? DEFAULT_MAX_HOLD_MS,
     onRejected: spec.onRejected
   }
 }

@@ -2,7 +2,7 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 import Type, { type Static } from 'typebox'
 import type { Lease } from '../limiter/lease.js'
 import { Callback, CheckedElsewhere, Whole } from '../policy/schema-kinds.js'
-import { type AlgorithmOptions, behaviour, onStoreError, services } from '../policy/schemas.js'
+import { type AlgorithmName, type AlgorithmOptions, behaviour, onStoreError, services } from '../policy/schemas.js'
 
 const { Enum, Literal, Optional, Union } = Type
 
@@ -69,5 +69,9 @@ export const plugin = Type.Object({
   onStoreError: Optional(onStoreError)
 })
 
-export type PolicyOptions = AlgorithmOptions & Static<typeof policy>
+export type PolicyOptions = AlgorithmOptions &
+  Static<typeof policy> & { global?: never; policy?: never } & (
+    | { algorithm?: Exclude<AlgorithmName, 'concurrency'> }
+    | { algorithm: 'concurrency'; count?: 'all' }
+  )
 export type Amount = Static<typeof amount>

@@ -14,8 +14,8 @@ export class Selections {
   #default: Selector = NO_SELECTION
   readonly #registry: Registry
   readonly #scopes = new Map<object, { place: string; selection: unknown }>()
-  readonly #declared: RouteOptions[] = []
-  readonly #compiled = new Map<string, { selection: unknown; selector: Selector }>()
+  readonly #declared: { route: RouteOptions; url: string }[] = []
+  readonly #compiled = new Map<string, { selection: unknown; selector: Selector; byTwin: boolean }>()
 
   constructor(registry: Registry) {
     this.#registry = registry
@@ -35,8 +35,8 @@ export class Selections {
     // A context does not keep the constraints that tell two routes on one URL apart.
     if (route.constraints)
       route.config = { ...route.config, [CONSTRAINTS]: route.constraints } as RouteOptions['config']
-    // Fastify reuses the object for the same route with a trailing slash.
-    this.#declared.push({ ...route })
+    // Later onRoute hooks may still change the route. Fastify itself changes its url, to add a trailing slash.
+    this.#declared.push({ route, url: route.url })
   }
 
   /** Runs when all policies are defined, so that a mistake in any selection that we have seen stops start-up. */
@@ -44,15 +44,14 @@ export class Selections {
     this.global = this.#compile(settings.global, 'global')
     this.#default = this.#compile(settings.default, 'default')
     for (const { selection, place } of this.#scopes.values()) this.#compile(selection, place)
-    const getSelections = new Set<unknown>()
-    for (const route of this.#declared.splice(0)) {
-      const { method, url, config = {} } = route
+    for (const { route, url } of this.#declared.splice(0)) {
+      const { method, config = {} } = route
+      // An older Fastify does not say which HEAD routes are twins. Their first request checks them.
+      if ((route as { isGeneratedHeadRoute?: boolean }).isGeneratedHeadRoute ?? method === 'HEAD') continue
       const place = routePlace(method, url, config)
       if ('rateLimit' in route) throw new InvalidOption(place, 'rateLimit belongs in config: { rateLimit }')
       const selection = selectionOf(config, place)
-      if ([method].flat().includes('GET')) getSelections.add(selection)
-      if (selection !== undefined && !(method === 'HEAD' && getSelections.has(selection)))
-        this.#compile(selection, place)
+      if (selection !== undefined) this.#compile(selection, place)
     }
   }
 
@@ -60,7 +59,8 @@ export class Selections {
     const { config, server } = context
     const place = placeOf(context)
     const selection = selectionOf(config, place)
-    if (selection !== undefined) return this.#compile(selection, place)
+    const isTwin = isHeadTwin(context)
+    if (selection !== undefined || (isTwin && this.#compiled.has(place))) return this.#compile(selection, place, isTwin)
     for (let scope: object | null = server; scope !== null; scope = Object.getPrototypeOf(scope) as object | null) {
       const scoped = this.#scopes.get(scope)
       if (scoped !== undefined) return this.#compile(scoped.selection, scoped.place)
@@ -68,17 +68,22 @@ export class Selections {
     return this.#default
   }
 
-  #compile(selection: unknown, place: string): Selector {
+  #compile(selection: unknown, place: string, byTwin = false): Selector {
     const known = this.#compiled.get(place)
     if (known !== undefined && known.selection === selection) return known.selector
     // Names mean the same anywhere. Only inline policies need a place of their own.
-    if (known !== undefined && [selection].flat().some((choice) => typeof choice === 'object')) {
+    if (
+      known !== undefined &&
+      [selection].flat().some((choice) => typeof choice === 'object' || choice === undefined)
+    ) {
+      // An onRoute hook may have made one object for the GET route and another for its twin.
+      if (byTwin || known.byTwin) return known.selector
       throw new InvalidSetup(
         `${place} is two routes, which cannot be told apart. Await the plugin before declaring them`
       )
     }
     const selector = this.#registry.select(selection, place)
-    if (known === undefined) this.#compiled.set(place, { selection, selector })
+    if (known === undefined) this.#compiled.set(place, { selection, selector, byTwin })
     return selector
   }
 }

@@ -4,12 +4,11 @@ import { type Charge, isRefused, leadOf } from '../limiter/charge.js'
 import { ChargedLease, type Lease } from '../limiter/lease.js'
 import type { Ledger } from '../limiter/ledger.js'
 import { nextOrder, type Ticket } from '../limiter/ticket.js'
-import { Space } from '../policy/key.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import type { Callers } from './callers.js'
 import type { Diagnostics } from './diagnostics.js'
 import type { QuotaHeaders } from './headers.js'
-import { dependsOnIdentity, hasFunctions, type Plan } from './plan.js'
+import type { Plan } from './plan.js'
 import type { Refusals } from './refusal.js'
 import { onResponseEnd } from './response-end.js'
 import { followsOutcome, Stage } from './route-policy.js'
@@ -24,28 +23,26 @@ export interface Services {
   readonly diagnostics: Diagnostics
 }
 
-type Charges = readonly Charge[]
+export type Charges = readonly Charge[]
+export type Done = (error?: Error) => void
 
 const NONE: readonly never[] = []
 const same = (charges: Charges): Charges => charges
 
-/** One request's way through the stages of its route's plan. Each step says whether the request goes on. */
+/**
+ * One request's way through the stages of its route's plan: select, charge, take, accept or refuse. Each step says
+ * whether the request goes on. Its members are not #private, which would slow every request's construction.
+ */
 export class Visit {
   readonly plan: Plan
-  private readonly services: Services
-  private readonly request: FastifyRequest
-  private readonly reply: FastifyReply
-  private uses: readonly Use[]
+  protected readonly services: Services
+  protected readonly request: FastifyRequest
+  protected readonly reply: FastifyReply
+  protected uses: readonly Use[]
   /** What the request has been granted so far, or its refusal. */
-  private charges: Charges = NONE
-  /** It was checked as an anonymous caller's, and an identity may still come. */
-  private isProvisional = false
-  /** A provisional check refused it. */
-  private isOnHold = false
-  /** A response is on its way, though `reply.sent` may not say so yet. */
-  private isAnswered = false
+  protected charges: Charges = NONE
   private tally: 'unseen' | 'awaited' | 'recorded' = 'unseen'
-  private cachedLease: Lease | undefined = undefined
+  private knownLease: Lease | undefined = undefined
   private work: Work | undefined = undefined
 
   constructor(plan: Plan, services: Services, request: FastifyRequest, reply: FastifyReply) {
@@ -58,14 +55,14 @@ export class Visit {
 
   get lease(): Lease | null {
     if (this.charges.length === 0) return null
-    this.cachedLease ??= new ChargedLease(this.services.ledger, this.charges)
-    return this.cachedLease
+    this.knownLease ??= new ChargedLease(this.services.ledger, this.charges)
+    return this.knownLease
   }
 
-  check(stage: Stage, done: (error?: Error) => void): void {
+  check(stage: Stage, done: Done): void {
     let goesOn: MaybePromise<boolean>
     try {
-      goesOn = this.decide(stage)
+      goesOn = this.select(stage, stage)
     } catch (error) {
       this.fail(error, done)
       return
@@ -82,24 +79,14 @@ export class Visit {
     return this.work === undefined ? handler(this.request, this.reply) : this.work.run(handler)
   }
 
-  private decide(stage: Stage): MaybePromise<boolean> {
-    if (this.isAnswered) return false
-    const { callers, diagnostics } = this.services
-    const { pick, identityUntil } = this.plan
-    // The policies of the stages from here on are checked, or checked again.
-    let from = stage
-    if (stage > Stage.beforeAuth && stage < identityUntil) {
-      this.isProvisional ||= !callers.isIdentified(this.request)
-    } else if (stage === identityUntil && this.isProvisional) {
-      const hasCome = callers.isIdentified(this.request)
-      if (hasCome) diagnostics.lateIdentity()
-      if (hasCome || this.isOnHold) from = Stage.onRequest
-      this.isProvisional = this.isOnHold = false
-    }
+  /** Checks the policies of the stages `from` to `stage`. */
+  protected select(from: Stage, stage: Stage): MaybePromise<boolean> {
+    const { isExempt } = this.services.callers
+    const { pick } = this.plan
     const picks = pick !== undefined && from === Stage.onRequest
-    if (!picks && callers.isExempt === undefined) return this.charge(from, stage)
-    return andThen(callers.isExempt?.(this.request), (isExempt) =>
-      andThen(isExempt ? NONE : picks ? pick(this.request) : pick ? this.uses : this.plan.uses, (uses) => {
+    if (!picks && isExempt === undefined) return this.charge(from, stage)
+    return andThen(isExempt?.(this.request), (exempt) =>
+      andThen(exempt ? NONE : picks ? pick(this.request) : pick ? this.uses : this.plan.uses, (uses) => {
         this.uses = uses
         return this.charge(from, stage)
       })
@@ -107,8 +94,8 @@ export class Visit {
   }
 
   /** Asks the policies, one after the other, what the request costs them. */
-  private charge(from: Stage, stage: Stage, start = 0, found?: Charge[]): MaybePromise<boolean> {
-    const uses = this.uses
+  protected charge(from: Stage, stage: Stage, start = 0, found?: Charge[]): MaybePromise<boolean> {
+    const { uses } = this
     let wanted = found
     for (let index = start; index < uses.length; index++) {
       const use = uses[index]!
@@ -119,29 +106,13 @@ export class Visit {
       }
       if (charge !== undefined) wanted = append(wanted, charge)
     }
-    const fresh = this.charges.length === 0 ? (wanted ?? NONE) : this.keepUnchanged(wanted ?? NONE, from)
-    return this.isProvisional ? this.takeProvisionally(fresh, stage) : this.take(fresh, stage)
+    return this.take(this.charges.length === 0 ? (wanted ?? NONE) : this.keepUnchanged(wanted ?? NONE, from), stage)
   }
 
-  /** Refunds the earlier charges that no longer apply, and returns the wanted ones that are still to be taken. */
-  private keepUnchanged(wanted: Charges, from: Stage): Charges {
-    const { ledger, headers } = this.services
-    const kept = this.charges.filter((charge) => {
-      const use = this.useOf(charge)
-      const stays = use !== undefined && (use.route.stage < from || wanted.some((other) => asksTheSame(charge, other)))
-      if (!stays) ledger.refund(charge)
-      return stays
-    })
-    if (kept.length < this.charges.length || wanted.length > 0) headers.clear(this.reply)
-    if (kept.length < this.charges.length) this.cachedLease = undefined
-    this.charges = kept
-    return wanted.filter((charge) => !kept.some(({ policy }) => policy === charge.policy))
-  }
-
-  private take(charges: Charges, stage: Stage): MaybePromise<boolean> {
+  protected take(charges: Charges, stage: Stage): MaybePromise<boolean> {
     if (charges.length === 0) return this.accept(charges, stage)
     const { ledger } = this.services
-    const answer = charges.some(hasQueue) ? admit(ledger, charges, this.ticket()) : ledger.take(charges, same)
+    const answer = this.plan.hasQueue ? admit(ledger, charges, this.ticket()) : ledger.take(charges, same)
     if (!(answer instanceof Promise)) return this.accept(answer, stage)
     // The wait is cancelled only when the client has left, and then nobody is there to answer.
     return answer.then(
@@ -150,58 +121,11 @@ export class Visit {
     )
   }
 
-  /** What an identity could change neither refuses, queues nor blocks yet. The other limits do. */
-  private takeProvisionally(charges: Charges, stage: Stage): MaybePromise<boolean> {
-    const open = charges.filter((charge) => this.mayChange(charge))
-    if (open.length === 0) return this.take(charges, stage)
-    for (const charge of open) charge.blockMs = 0
-    return andThen(admit(this.services.ledger, charges, { order: nextOrder(), maxWaitMs: 0 }), (answer) => {
-      const refusals = answer.filter((charge) => charge.refuses)
-      const isFinal = (charge: Charge): boolean =>
-        charge.reason === 'store-unavailable' || !(this.mayChange(charge) || hasQueue(charge))
-      if (refusals.length === 0 || refusals.some(isFinal)) return this.accept(answer, stage)
-      this.hold()
-      return this.take(
-        charges.filter((charge) => !open.includes(charge)).map((charge) => charge.again()),
-        stage
-      )
-    })
-  }
-
-  private mayChange(charge: Charge): boolean {
-    const use = this.useOf(charge)!
-    if (charge.space === Space.address && dependsOnIdentity(use)) return true
-    const { callers } = this.services
-    return (hasFunctions(use) || callers.exemptsByFunction) && callers.expectsIdentity(this.request)
-  }
-
-  /** A hook that serves the request before the handler, from a cache say, must not get it past its limit. */
-  private hold(): void {
-    if (this.isOnHold) return
-    this.isOnHold = true
-    const reply = this.reply
-    const { send } = reply
-    const serve = (payload: unknown): FastifyReply => send.call(reply, payload)
-    reply.send = (payload?: unknown) => {
-      if (!this.isOnHold || reply.statusCode >= 400 || payload instanceof Error) return serve(payload)
-      this.check(this.plan.identityUntil, (error) => serve(error ?? payload))
-      this.isAnswered = true
-      return reply
-    }
-  }
-
-  private accept(answer: Charges, stage: Stage): MaybePromise<boolean> {
-    const { headers } = this.services
+  protected accept(answer: Charges, stage: Stage): MaybePromise<boolean> {
     const earlier = this.charges
-    if (answer.length > 0) {
-      this.charges = earlier.length === 0 ? answer : [...earlier, ...answer]
-      this.cachedLease = undefined
-    }
-    if (this.charges.length > 0) {
-      if (isRefused(answer)) return this.refuse(earlier)
-      headers.write(this.reply, this.charges)
-      if (this.plan.hasOtherHooks) headers.expose(this.reply)
-    }
+    if (answer.length > 0) this.keep(earlier.length === 0 ? answer : [...earlier, ...answer])
+    if (isRefused(answer)) return this.refuse(earlier)
+    this.writeHeaders()
     if (this.plan.followsOutcome) this.follow(answer)
     if (stage === this.plan.lastStage) {
       this.record()
@@ -213,21 +137,44 @@ export class Visit {
     return true
   }
 
+  protected sendRefusal(): MaybePromise<boolean> {
+    const { onRejected } = this.useOf(leadOf(this.charges))!.route
+    return this.services.refusals.send(this.reply, this.lease!, this.charges, onRejected)?.then(() => false) ?? false
+  }
+
+  protected useOf({ policy }: Charge): Use | undefined {
+    return this.uses.find(({ route }) => route.policy === policy)
+  }
+
+  /** Refunds the earlier charges that no longer apply, and returns the wanted ones that are still to be taken. */
+  private keepUnchanged(wanted: Charges, from: Stage): Charges {
+    const { ledger, headers } = this.services
+    const kept = this.charges.filter((charge) => {
+      const use = this.useOf(charge)
+      const stays = use !== undefined && (use.route.stage < from || wanted.some((other) => asksTheSame(charge, other)))
+      if (!stays) ledger.refund(charge)
+      return stays
+    })
+    if (kept.length < this.charges.length || wanted.length > 0) headers.clear(this.reply, wanted)
+    if (kept.length < this.charges.length) this.keep(kept)
+    return wanted.filter((charge) => !kept.some(({ policy }) => policy === charge.policy))
+  }
+
   private refuse(earlier: Charges): MaybePromise<boolean> {
-    const { ledger, headers, refusals } = this.services
-    const reply = this.reply
     for (const charge of earlier) {
       if (charge.status !== 'none') charge.remaining += charge.cost
-      ledger.refund(charge)
+      this.services.ledger.refund(charge)
     }
-    this.isOnHold = false
-    this.isAnswered = true
     this.record()
-    if (reply.sent) return false
-    headers.write(reply, this.charges)
-    if (this.plan.hasOtherHooks) headers.expose(reply)
-    const { onRejected } = this.useOf(leadOf(this.charges))!.route
-    return refusals.send(this.request, reply, this.lease!, this.charges, onRejected)?.then(() => false) ?? false
+    if (this.reply.sent) return false
+    this.writeHeaders()
+    return this.sendRefusal()
+  }
+
+  private writeHeaders(): void {
+    if (this.charges.length === 0) return
+    this.services.headers.write(this.reply, this.charges)
+    if (this.plan.hasOtherHooks) this.services.headers.expose(this.reply)
   }
 
   private follow(charges: Charges): void {
@@ -243,13 +190,20 @@ export class Visit {
     return {
       order: nextOrder(),
       watch: (cancel) => onResponseEnd(this.reply, cancel),
-      surrender: () => {
-        const earlier = this.charges
-        this.charges = NONE
-        this.services.ledger.refundAll(earlier)
-        return earlier.map((charge) => charge.again())
-      }
+      surrender: () => this.giveUp().map((charge) => charge.again())
     }
+  }
+
+  private keep(charges: Charges): void {
+    this.charges = charges
+    this.knownLease = undefined
+  }
+
+  private giveUp(): Charges {
+    const earlier = this.charges
+    this.keep(NONE)
+    this.services.ledger.refundAll(earlier)
+    return earlier
   }
 
   private record(): void {
@@ -259,19 +213,13 @@ export class Visit {
   }
 
   /** A request that fails in one of its policies' functions spends nothing. */
-  private fail(error: unknown, done: (error?: Error) => void): void {
+  protected fail(error: unknown, done: Done): void {
     if (!isRefused(this.charges)) {
-      this.services.ledger.refundAll(this.charges)
-      this.services.headers.clear(this.reply)
-      this.charges = NONE
+      this.giveUp()
+      this.services.headers.clear(this.reply, NONE)
     }
-    this.isOnHold = false
     // Fastify would take a falsy error for success.
     done((error || new Error('A rate limit function failed without a reason')) as Error)
-  }
-
-  private useOf({ policy }: Charge): Use | undefined {
-    return this.uses.find(({ route }) => route.policy === policy)
   }
 }
 
@@ -280,10 +228,6 @@ function append(charges: Charge[] | undefined, charge: Charge): Charge[] {
   if (charges === undefined) return [charge]
   charges.push(charge)
   return charges
-}
-
-function hasQueue({ policy }: Charge): boolean {
-  return policy.queue !== undefined
 }
 
 function asksTheSame(a: Charge, b: Charge): boolean {

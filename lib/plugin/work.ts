@@ -16,6 +16,8 @@ export class Work {
   private open: { charge: Charge; route: RoutePolicy; deadline?: Timer }[] = []
   private handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
   private isOver = false
+  /** More than shadow policies depend on it. */
+  private isEnforced = false
   private hasLeft = false
   private hasSent = false
   /** Fastify's handlerTimeout has answered in the handler's place. */
@@ -33,13 +35,14 @@ export class Work {
   }
 
   follow(charge: Charge, route: RoutePolicy): void {
+    this.isEnforced ||= !charge.rule.shadow
     this.open.push({ charge, route })
     this.review()
   }
 
   run(handler: Handler): unknown {
     // Its permits have gone back, so it may not start.
-    if (this.isOver) return undefined
+    if (this.isOver && this.isEnforced) return undefined
     this.watchReply()
     this.handler = 'promise'
     const end = (): void => {
@@ -103,7 +106,7 @@ export class Work {
       if (!charge.rule.holds) {
         this.count(charge, route)
       } else if (isWorking) {
-        entry.deadline ??= new Timer(() => this.ledger.release(charge)).start(route.maxHoldMs)
+        entry.deadline ??= new Timer(() => this.ledger.release(charge)).start(route.policy.maxHoldMs)
         this.open.push(entry)
       } else {
         entry.deadline?.stop()

@@ -50,13 +50,13 @@ export class LoopClock {
   readonly #timer: Timer
 
   /** Ticks for as long as `onTick` returns true. */
-  constructor(tickMs: number, onTick: (nowMs: number) => boolean) {
+  constructor(tickMs: number, onTick: (nowMs: number) => boolean, keepsAlive = false) {
     this.#tickMs = tickMs
     this.#timer = new Timer(() => {
       this.#elapsedMs = this.#read()
       this.#startTick()
       if (!onTick(this.#elapsedMs)) this.#timer.stop()
-    })
+    }, keepsAlive)
   }
 
   /** Reads the clock, and starts it if it had stopped. */

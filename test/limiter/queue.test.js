@@ -103,6 +103,19 @@ await test('with a queue, a block starts when the queue overflows', async (t, { 
   t.has(await limiter.acquire('key'), { reason: 'blocked' })
 })
 
+await test('a queue that has just moved up has room, and namesakes wake each other', async (t, { store, advance }) => {
+  const options = { name: 'same', algorithm: 'concurrency', max: 1, block: '1h', queue: { limit: 1 } }
+  const [here, there] = times(2, () => make(store, options))
+  const held = await here.acquire('key')
+  const first = track(there)
+  await advance()
+  held.release()
+  const second = track(there)
+  await advance()
+  t.same([first.result, second.result, there.stats().queued], ['allowed', undefined, 1])
+  await there.close()
+})
+
 await test('each waiter resumes in its own async context', async (t, { store, advance }) => {
   const storage = new AsyncLocalStorage()
   const limiter = make(store, { max: 1, timeWindow: '1s', queue: { limit: 9 } })

@@ -68,7 +68,18 @@ t.test('a used-up quota pauses before the refusal', async (t) => {
 })
 
 t.test('malformed values are ignored', async (t) => {
-  for (const value of ['', 'soon', '-5', '1e9', '5 apples', '0x10', 'Infinity', '2027-13-45T00:00:00Z', '"a";r=0;t=']) {
+  for (const value of [
+    '',
+    'soon',
+    'Sat, 02 Jan 2027 11:00:00 GMT',
+    '-5',
+    '1e9',
+    '5 apples',
+    '0x10',
+    'Infinity',
+    '2027-13-45T00:00:00Z',
+    '"a";r=0;t='
+  ]) {
     const headers = { 'retry-after': value, 'x-ratelimit-remaining': '0', 'x-ratelimit-reset': value, ratelimit: value }
     t.equal(pauseOf(200, headers), undefined, value)
     t.ok(pauseOf(429, headers).pauseMs >= 30_000, 'backs off')
@@ -79,7 +90,7 @@ t.test("the shapes of SDKs' errors", async (t) => {
   const headers = { 'Retry-After': 3 }
   for (const error of [
     { status: 429, headers },
-    { statusCode: 429, headers },
+    { status: 'RESOURCE_EXHAUSTED', statusCode: 429, headers },
     { response: { status: 429, headers } },
     { $response: { statusCode: 429, headers } }
   ]) {

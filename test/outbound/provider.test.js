@@ -94,6 +94,20 @@ await t.test('a discarded response frees its connection, and the last one is ret
   await t.resolves(closed)
 })
 
+await t.test('a concurrency permit lasts until the body has arrived, read or not', async (t) => {
+  let [open, most] = [0, 0]
+  const answer = (response) => {
+    most = Math.max(most, ++open)
+    response.isEndless = true
+    response.write('slow ')
+    setTimeout(() => open-- && response.end('body'), 30)
+  }
+  const provider = await provide(t, { answer })
+  const { fetch } = createThrottle({ limits: [{ algorithm: 'concurrency', max: 2 }] })
+  const [response] = await Promise.all(times(8, () => fetch(provider.url)))
+  t.same([most, response.url, await response.text()], [2, `${provider.url}/`, 'slow body'])
+})
+
 await t.test("fetch's own signal ends the wait", async (t) => {
   const throttle = createThrottle({ limits })
   await throttle.pause('1h')

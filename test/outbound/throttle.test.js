@@ -268,3 +268,35 @@ await test('an idle source does not hold up a stop, and a failing one is heard',
   await t.rejects(throttle.consume(broken, now), { message: 'own' })
   await t.rejects(throttle.consume(5, now), { code: 'FST_RATE_INVALID_OPTION' })
 })
+
+await test("consume sits out a pause that is longer than the queue's deadline", async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(9)], { queue: { maxWait: '1s' } })
+  await throttle.pause('5s')
+  const { seen, items } = source()
+  const done = throttle.consume(items, now, { onError: (error) => t.fail(error) })
+  await advance(4000)
+  t.equal(seen.pulled, 1)
+  await advance(1000)
+  await t.resolves(done)
+})
+
+await test('a named limit is shared across a change of its window', async (t, { store, advance }) => {
+  const limits = [{ name: 'calls', max: 1, timeWindow: '2s' }]
+  const updated = make(store, [perSecond(1, { name: 'calls' })])
+  updated.update({ limits })
+  const starts = Promise.all([updated, make(store, limits)].map((throttle) => throttle.schedule(now)))
+  await advance(3000)
+  t.same(await starts, [0, 2001])
+})
+
+await test("one key's pause does not reorder another's calls", async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(70)])
+  const order = []
+  for (let call = 0; call < 150; call++)
+    throttle.schedule(() => order.push(call) === 3 && throttle.pause(20, { key: 'other' }))
+  await advance(3000)
+  t.same(
+    order,
+    times(150, (call) => call)
+  )
+})

@@ -103,7 +103,7 @@ await test('a held refusal is no way around a limit', async (t, { store }) => {
   app.get('/', limited([perMinute(1), perMinute(2, { partitionBy: 'ip' })], { preHandler: deny }), ok)
   t.same(await statuses(app, ['/cached', '/cached', as('a', { url: '/cached' })]), [200, 429, 200])
   t.equal(handled, 0)
-  t.same(await statuses(app, 3), [401, 401, 429])
+  t.same(await statuses(app, 3), [401, 429, 429])
 })
 
 t.test('a refusal comes before the body is read', async (t) => {

@@ -274,3 +274,17 @@ await test('hanging up counts as a failure, and as a success once the handler ru
   const left = async (name) => (await app.rateLimits.limiter(name).peek({ ip: '127.0.0.1' })).remaining
   t.same([await left('failed'), await left('succeeded')], [7, 8])
 })
+
+t.test('a caller who leaves during authentication is still known, and a shadow policy stops nothing', async (t) => {
+  const app = bareApp(t)
+  await app.register(rateLimitPlugin, { global: [perMinute(9), { algorithm: 'concurrency', max: 1, shadow: true }] })
+  const [arrived, handled] = [gate(), gate()]
+  const leaves = (request) => arrived.open() ?? once(request.raw.socket, 'close')
+  app.get('/', { onRequest: leaves, preHandler: turn }, async (request) => handled.open(request.rateLimitAddress))
+  await app.listen({ host: '127.0.0.1', port: 0 })
+  const socket = connect(app.server.address().port, '127.0.0.1')
+  socket.write(get())
+  await arrived.opened
+  socket.destroy()
+  t.equal(await handled.opened, '127.0.0.1')
+})

@@ -1,4 +1,4 @@
-import rateLimitPlugin from 'fastify-rate-policies'
+import rateLimitPlugin, { memoryStore } from 'fastify-rate-policies'
 import t from 'tap'
 import { as, bareApp, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
 import { onBothStores } from '../helpers/stores.js'
@@ -180,8 +180,9 @@ t.test('define works from any plugin, once, before ready', async (t) => {
 })
 
 t.test('a second registration over the same routes fails; siblings are independent', async (t) => {
+  const store = memoryStore()
   const register = async (scope) => {
-    await scope.register(rateLimitPlugin, { global: perMinute(1) })
+    await scope.register(rateLimitPlugin, { store, global: perMinute(1) })
     scope.get('/', ok)
   }
   for (const order of [
@@ -205,4 +206,36 @@ t.test('two early routes that only constraints tell apart are a coded error', as
     ['a', 'b'].map((host) => ({ headers: { host } }))
   )
   t.match(second.json(), { code: 'FST_RATE_INVALID_SETUP', message: /Await the plugin/ })
+})
+
+t.test('an onRoute hook may set inline policies, whichever comes first', async (t) => {
+  for (const isHookFirst of [true, false]) {
+    const app = bareApp(t)
+    const addHook = () =>
+      app.addHook('onRoute', (route) => {
+        route.config = { ...route.config, rateLimit: perMinute(3) }
+      })
+    if (isHookFirst) addHook()
+    await app.register(rateLimitPlugin)
+    if (!isHookFirst) addHook()
+    app.get('/', ok).post('/', limited(perMinute(1)), ok)
+    t.same(await remaining(app, [{ method: 'HEAD' }, '/', { method: 'HEAD' }, { method: 'POST' }]), [2, 1, 0, 2])
+  }
+})
+
+t.test("a route outside the plugin's scope that asks for a limit is a coded error", async (t) => {
+  const app = bareApp(t).register(async (scope) => scope.register(rateLimitPlugin))
+  app.get('/', limited(perMinute(1)), ok).get('/plain', ok)
+  t.match((await app.inject('/')).json(), { code: 'FST_RATE_INVALID_SETUP', message: /outside the plugin's scope/ })
+  t.same(await statuses(app, ['/plain', '/missing']), [200, 404])
+})
+
+t.test('settle passes over shadow and skipped policies', async (t) => {
+  const policies = { rows: perMinute(9), skipped: perMinute(9, { skip: () => true }) }
+  const app = await build(t, { policies, global: perMinute(1, { shadow: true }) })
+  app.get('/', limited(['rows', 'skipped']), async ({ rateLimit }) => ({
+    a: rateLimit.settle({ skipped: 1 }),
+    b: rateLimit.settle(4)
+  }))
+  t.same(await remaining(app, 2), [8, 4])
 })

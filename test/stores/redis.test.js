@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { conformanceChecks } from 'fastify-rate-policies/conformance'
-import { createLimiter, redisStore } from 'fastify-rate-policies/core'
+import { createLimiter, createThrottle, redisStore } from 'fastify-rate-policies/core'
 import { Cluster, Redis } from 'ioredis'
 import { Redis as Valkey, Cluster as ValkeyCluster } from 'iovalkey'
 import { createClient, createCluster } from 'redis'
@@ -198,4 +198,16 @@ await t.test('round trips', async (t) => {
   counting.calls = 0
   await Promise.all(times(641, (user) => limiter.acquire({ user })))
   t.ok(counting.calls <= 11, 'calls are batched')
+})
+
+await t.test('close sends every release before the client may quit, whatever the lease time has become', async (t) => {
+  const own = new Redis(server.url)
+  const limits = (leaseTime) => [perMinute(9), { algorithm: 'concurrency', max: 1, leaseTime }]
+  const throttle = createThrottle({ name: 'shutdown', limits: limits('10s'), store: patient(own) })
+  throttle.schedule(() => throttle.update({ limits: limits('20s') }))
+  await until(() => throttle.stats().allowed === 1)
+  await throttle.close({ drain: true })
+  await own.quit()
+  const next = createThrottle({ name: 'shutdown', limits: limits('20s'), store: patient() })
+  t.equal(await next.schedule(() => 'ran', { maxWait: 0 }), 'ran')
 })

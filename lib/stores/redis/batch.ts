@@ -29,6 +29,11 @@ export function isDecision({ action }: Step): boolean {
   return action === 'take' || action === 'peek'
 }
 
+/** The step that takes back an allowed claim. */
+export function undoing({ rule, cost }: Claim): Pick<Step, 'action' | 'amount'> {
+  return rule.holds ? { action: 'release', amount: 0 } : { action: 'credit', amount: cost }
+}
+
 /** Keys and equal claims are each sent once, and steps refer to them by index. */
 export function encodeBatch(
   steps: readonly Step[],

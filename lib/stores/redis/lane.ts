@@ -1,8 +1,8 @@
 import { copyClaim, refuses } from '../../algorithms/claim.js'
 import { StoreUnavailable } from '../../support/errors.js'
 import { ignore } from '../../support/maybe-promise.js'
-import { LoopClock, Timer } from '../../support/timers.js'
-import { decodeReply, encodeBatch, isDecision, MOST_CLAIMS, type Step } from './batch.js'
+import { LoopClock, monotonicMs, Timer } from '../../support/timers.js'
+import { decodeReply, encodeBatch, isDecision, MOST_CLAIMS, type Step, undoing } from './batch.js'
 import type { Connection } from './connection.js'
 
 const BATCH_STEPS = 64
@@ -11,6 +11,7 @@ const MOST_FLIGHTS = 16
 const BACKLOG_TIMEOUTS = 10
 const MOST_KEPT_AMENDMENTS = 10_000
 const PROBE_INTERVAL_MS = 1000
+const NOTHING_RAN = /\b(OOM|READONLY|LOADING)\b/
 
 export interface LaneOptions {
   connection: Connection
@@ -39,7 +40,7 @@ export class Lane {
   /** Batches not yet sent, oldest first. */
   readonly #backlog: { steps: Step[]; claims: number; since: number }[] = []
   /** Amendments that wait for the outage to end. */
-  readonly #kept: Step[] = []
+  readonly #kept: { step: Step; since: number }[] = []
   /** A reply key is used again only when the client can no longer resend the batch that had it. */
   readonly #freeReplyKeys: string[] = []
   #replyKeyCount = 0
@@ -48,7 +49,11 @@ export class Lane {
 
   constructor(options: LaneOptions) {
     this.#options = options
-    this.#clock = new LoopClock(Math.min(10, Math.ceil(options.timeoutMs / 10)), (now) => this.#watchDeadlines(now))
+    this.#clock = new LoopClock(
+      Math.min(10, Math.ceil(options.timeoutMs / 10)),
+      (now) => this.#watchDeadlines(now),
+      true
+    )
   }
 
   submit(step: Step): void {
@@ -75,7 +80,11 @@ export class Lane {
       this.#send(
         flight.steps,
         (reply) => (flight.abandoned ? this.#giveBack(flight.steps, reply) : this.#land(flight, reply)),
-        (error) => flight.abandoned || this.#fail(error)
+        (error) => {
+          if (NOTHING_RAN.test(error.message)) for (const step of flight.steps) this.#keep(step)
+          if (!flight.abandoned) this.#fail(error)
+          else if (this.outage === undefined) this.#resubmit()
+        }
       )
     }
   }
@@ -108,9 +117,7 @@ export class Lane {
       if (action !== 'take' || claims.some(refuses)) continue
       claims.forEach((claim, index) => {
         if (claim.verdict !== 'allowed') return
-        const undo = claim.rule.holds ? ({ action: 'release', amount: 0 } as const) : undefined
-        const step = { claims: [claim], keys: [keys[index]!], resolve: ignore, reject: ignore }
-        this.submit({ ...step, action: 'credit', amount: claim.cost, ...undo })
+        this.submit({ ...undoing(claim), claims: [claim], keys: [keys[index]!], resolve: ignore, reject: ignore })
       })
     }
   }
@@ -144,11 +151,15 @@ export class Lane {
     this.#options.onChange(outage)
   }
 
-  /** What was never sent can safely be sent later, but for a reset, which would wipe what has been counted since. */
   #turnAway(step: Step, outage: Error): void {
-    const canWait = !isDecision(step) && step.action !== 'renew' && step.action !== 'reset'
-    if (canWait && this.#kept.length < MOST_KEPT_AMENDMENTS) this.#kept.push(step)
+    this.#keep(step)
     step.reject(outage)
+  }
+
+  /** What never ran can safely be sent later, but for a reset, which would wipe what has been counted since. */
+  #keep(step: Step): void {
+    const canWait = !isDecision(step) && step.action !== 'renew' && step.action !== 'reset'
+    if (canWait && this.#kept.length < MOST_KEPT_AMENDMENTS) this.#kept.push({ step, since: monotonicMs() })
   }
 
   /** An empty batch still writes its reply, so it also fails on a read-only or full server. */
@@ -177,7 +188,13 @@ export class Lane {
   #recover(): void {
     this.outage = undefined
     this.#probeTimer.stop()
-    for (const step of this.#kept.splice(0)) this.submit(step)
+    this.#resubmit()
     this.#options.onChange(undefined)
+  }
+
+  #resubmit(): void {
+    for (const { step, since } of this.#kept.splice(0)) {
+      this.submit(step.action === 'block' ? { ...step, amount: step.amount - (monotonicMs() - since) } : step)
+    }
   }
 }

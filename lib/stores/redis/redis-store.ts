@@ -8,7 +8,7 @@ import { ignore, type MaybePromise } from '../../support/maybe-promise.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { monotonicMs } from '../../support/timers.js'
 import { type Store, type StoreEvent, StoreEvents } from '../store.js'
-import { type Action, MOST_CLAIMS } from './batch.js'
+import { type Action, MOST_CLAIMS, undoing } from './batch.js'
 import { type Connection, connect, type RedisClient } from './connection.js'
 import { Holdings } from './holdings.js'
 import { defeatsTags, Keys, TAGS, tagOf } from './keys.js'
@@ -69,9 +69,10 @@ class RedisStore implements Store {
 
   amend(claim: Claim, amendment: Amendment, amount: number): Promise<void> {
     const key = this.#keys.ofClaim(claim)
-    if (claim.rule.holds) {
-      if (amendment === 'release') this.#holdingsOf(claim.rule).remove(key, claim)
-      if (amendment === 'reset') this.#holdingsOf(claim.rule).forget(key)
+    // An update may have changed the rule's lease time since the take.
+    for (const holdings of claim.rule.holds ? this.#holdings.values() : []) {
+      if (amendment === 'release') holdings.remove(key, claim)
+      if (amendment === 'reset') holdings.forget(key)
     }
     return this.#submit(amendment, [claim], amount).finally(this.#refusals.amending(key))
   }
@@ -108,7 +109,8 @@ class RedisStore implements Store {
     const charged = [copyClaim(claim)]
     claim.remaining += claim.cost
     if (claim.remaining === claim.max) claim.resetMs = claim.waitMs = 0
-    return claim.rule.holds ? this.#submit('release', charged) : this.#submit('credit', charged, claim.cost)
+    const { action, amount } = undoing(claim)
+    return this.#submit(action, charged, amount)
   }
 
   #submit(action: Action, claims: readonly Claim[], amount = 0): Promise<void> {

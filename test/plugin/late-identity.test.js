@@ -1,0 +1,44 @@
+import t from 'tap'
+import { as, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
+import { onBothStores } from '../helpers/stores.js'
+
+const test = await onBothStores(t)
+const withUsers = async (t, options) => (await build(t, options)).decorateRequest('user', null)
+
+await test('a limit on failures keeps guesses away from a password check in a preHandler', async (t, { store }) => {
+  const app = await withUsers(t, { store })
+  let checked = 0
+  const check = async (_request, reply) => reply.code(401).send(++checked)
+  app.get('/', limited(perMinute(3, { count: 'failed', partitionBy: () => 'account' }), { preHandler: check }), ok)
+  t.same([await statuses(app, 5), checked], [[401, 401, 401, 429, 429], 3])
+})
+
+await test('a held refusal replaces any earlier answer, and its headers', async (t, { store }) => {
+  const app = await withUsers(t, { store })
+  const cache = async (_request, reply) => reply.headers({ etag: 'a', 'content-encoding': 'gzip' }).send('cached')
+  app.post('/', limited(perMinute(1), { preHandler: signIn }), ok)
+  app.get('/', limited(perMinute(1), { preHandler: [signIn, cache] }), ok)
+  const broken = { method: 'POST', headers: { 'content-type': 'application/json' }, body: '{' }
+  t.same(await statuses(app, [broken, broken]), [400, 429])
+  const [, refusal] = await responses(app, 2)
+  t.has(refusal, { statusCode: 429, headers: { etag: undefined, 'content-encoding': undefined, 'retry-after': '60' } })
+  t.has(refusal.json(), { code: 'FST_RATE_LIMITED' })
+  const fromTwoPlaces = ['192.0.2.1', '192.0.2.2'].map((remoteAddress) => as('a', { remoteAddress }))
+  t.same(await statuses(app, fromTwoPlaces), [200, 429], 'a user who is served by a hook pays too')
+})
+
+await test("Retry-After leaves out a limit that may not be the caller's", async (t, { store }) => {
+  const app = await withUsers(t, { store })
+  app.get('/', limited([{ max: 1, timeWindow: '1s', partitionBy: 'ip' }, perMinute(1)], { preHandler: signIn }), ok)
+  t.has((await responses(app, ['/', as('a')]))[1].headers, { 'retry-after': '1' })
+})
+
+await test('a function that needs the user gets another try when there is one', async (t, { store }) => {
+  const app = await withUsers(t, { store, global: perMinute(9, { partitionBy: 'ip' }) })
+  const require = async (request, reply) => (request.user ? undefined : reply.code(401).send())
+  const byName = perMinute((request) => request.user.id.length)
+  app.get('/', limited(byName, { preHandler: [signIn, require] }), ok)
+  app.get('/open', limited(byName, { preHandler: signIn }), ok)
+  t.same(await statuses(app, [as('ab'), as('ab'), as('ab'), '/', '/open']), [200, 200, 429, 401, 500])
+  t.has((await app.inject(as('c', { url: '/' }))).headers, { 'x-ratelimit-limit': '1' })
+})
