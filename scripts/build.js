@@ -34,5 +34,11 @@ const bundle = await rollup({
   plugins: [{ name: 'source-maps', load: withSourceMap }]
 })
 const dir = fileURLToPath(new URL('dist', root))
-await bundle.write({ dir, sourcemap: true, sourcemapExcludeSources: true, minifyInternalExports: false })
+await bundle.write({
+  dir,
+  chunkFileNames: 'chunk-[hash].js',
+  sourcemap: true,
+  sourcemapExcludeSources: true,
+  minifyInternalExports: false
+})
 writeFileSync(new URL('dist/.built', root), '')

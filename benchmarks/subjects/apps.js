@@ -90,8 +90,13 @@ export async function buildApp({ library, routes = 1, max = PLENTY, trustProxy, 
     })
   }
   const client = args.redis && (await connectRedis(args))
-  const options = await libraries[library](app, { ...args, max, client, prefix: `${process.pid}:` })
-  for (let route = 0; route < routes; route++) app.route({ method: 'GET', url: `/${route}`, handler, ...options })
+  const setUp = () => libraries[library](app, { ...args, max, client, prefix: `${process.pid}:` })
+  let options
+  for (let route = 0; route < routes; route++) {
+    // Every route has its own counters. The plugins see to that themselves.
+    if (options?.config === undefined) options = await setUp()
+    app.route({ method: 'GET', url: `/${route}`, handler, ...options })
+  }
   await app.ready()
   return app
 }

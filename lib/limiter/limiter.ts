@@ -3,9 +3,9 @@ import { readKey, Space } from '../policy/key.js'
 import { ruleId, validateLimit } from '../policy/rule.js'
 import type { AcquireOptions, AlgorithmOptions, LimiterChanges } from '../policy/schemas.js'
 import * as schemas from '../policy/schemas.js'
-import { isRecord, readAmount, validate } from '../policy/validate.js'
+import { type Clean, isRecord, readAmount, validate } from '../policy/validate.js'
 import { Closed, InvalidOption, NotSynchronous } from '../support/errors.js'
-import { andThen } from '../support/maybe-promise.js'
+import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import { admit } from './admit.js'
 import { Charge } from './charge.js'
 import { ChargedLease, type Decision, type Lease } from './lease.js'
@@ -50,6 +50,8 @@ export function createLimiter(options: LimiterOptions): Limiter {
   return new PolicyLimiter(ledger, policy, place, locate, () => ledger.metrics?.close())
 }
 
+const NO_OPTIONS: Clean<AcquireOptions> = {}
+
 /** Checks a caller's key, and makes the charge for its partition. */
 export type Locate = (key: unknown, max: number, cost: number) => Charge
 
@@ -71,15 +73,12 @@ export class PolicyLimiter implements Limiter<unknown> {
 
   acquire(key: unknown, options?: AcquireOptions): Promise<Lease> {
     try {
-      if (options === undefined && this.#policy.queue === undefined) {
-        return Promise.resolve(this.#ledger.take([this.#charge(key, undefined, undefined)], this.#lease))
-      }
-      const { cost, max, signal, maxWait } = validate(schemas.acquire, options ?? {}, this.#place)
+      const { cost, max, signal, maxWait } =
+        options === undefined ? NO_OPTIONS : validate(schemas.acquire, options, this.#place)
       const charges = [this.#charge(key, cost, max)]
-      signal?.throwIfAborted()
-      const renew = max === undefined ? undefined : (): Charge[] => [this.#locate(key, max, charges[0]!.cost)]
-      const ticket = { order: nextOrder(), maxWaitMs: maxWait, signal, renew }
-      return Promise.resolve(andThen(admit(this.#ledger, charges, ticket), this.#lease))
+      if (signal === undefined && this.#policy.queue === undefined)
+        return Promise.resolve(this.#ledger.take(charges, this.#lease))
+      return Promise.resolve(this.#admit(charges, max, maxWait, signal))
     } catch (error) {
       return Promise.reject(error)
     }
@@ -137,6 +136,18 @@ export class PolicyLimiter implements Limiter<unknown> {
   readonly #lease = (charges: readonly Charge[]): Lease => {
     this.#ledger.record(charges)
     return new ChargedLease(this.#ledger, charges)
+  }
+
+  #admit(
+    charges: Charge[],
+    max: number | undefined,
+    maxWaitMs: number | undefined,
+    signal: AbortSignal | undefined
+  ): MaybePromise<Lease> {
+    signal?.throwIfAborted()
+    const { policy, space, key, cost } = charges[0]!
+    const renew = max === undefined ? undefined : (): Charge[] => [new Charge(policy, space, key, max, cost)]
+    return andThen(admit(this.#ledger, charges, { order: nextOrder(), maxWaitMs, signal, renew }), this.#lease)
   }
 
   #charge(key: unknown, cost: unknown, max: number | undefined = this.#policy.max): Charge {

@@ -12,7 +12,7 @@ const DIGEST_MARK = '#'
 export function readKey(value: unknown, place: string, what: string): string {
   if (typeof value === 'string') {
     // A key that looks like a digest is digested too, so that nobody can pose as a long key.
-    if (value.length <= LONGEST_KEY && !value.startsWith(DIGEST_MARK)) return value
+    if (value.length <= LONGEST_KEY && (value === '' || value.charCodeAt(0) !== DIGEST_MARK.charCodeAt(0))) return value
     // UTF-8 cannot tell lone surrogates apart.
     const digest = value.isWellFormed() ? sha256(value) : DIGEST_MARK + sha256(JSON.stringify(value))
     return DIGEST_MARK + digest

@@ -162,5 +162,5 @@ function levelOf({ used, held, blockedUntil }: State, max: number, cost: number,
   if (held > 0 || blockedUntil > now) return PINNED
   if (used === 0) return LOWEST
   if (used >= max || cost > max - used) return PINNED
-  return LOWEST + Math.ceil(Math.sqrt(used / max) * (PINNED - LOWEST - 1))
+  return LOWEST + 1 + ((Math.sqrt(used / max) * (PINNED - LOWEST - 2)) | 0)
 }
