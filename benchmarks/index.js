@@ -3,12 +3,13 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { parseArgs } from 'node:util'
 import { ratioChart } from './chart.js'
 import { http, smoke } from './suites/http.js'
+import { load } from './suites/load.js'
 import { footprint, limiter, queue } from './suites/memory.js'
 import { outbound, scheduling } from './suites/outbound.js'
 import { redis } from './suites/redis.js'
 import { features, requests } from './suites/requests.js'
 
-const measured = { requests, http, limiter, queue, redis, outbound, scheduling, footprint, features }
+const measured = { requests, http, limiter, queue, redis, outbound, scheduling, footprint, features, load }
 const suites = { ...measured, smoke }
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true })
 if (positionals.some((name) => !(name in suites)) || (values.write && positionals.length > 0)) {

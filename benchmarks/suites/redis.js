@@ -20,6 +20,7 @@ export async function redis(chart) {
     ['256 in flight, 10,000 keys', { ...single, ...BUSY }],
     ['256 in flight, 1 key', { ...single, ...BUSY, keys: 1 }],
     ['256 in flight, new keys', { ...single, ...BUSY, spread: 'new' }],
+    ['2,560 in flight, 10,000 keys', { ...single, ...BUSY, inFlight: 2560 }],
     ['One call at a time', { ...single, calls: 3000, keys: 1000 }],
     ['256 in flight, three-node cluster', { seeds: cluster.seeds, ...BUSY }]
   ]

@@ -92,3 +92,17 @@ t.test('a key does not keep the text that it was cut from', async (t) => {
   t.ok(heapUsed() - before < 10e6)
   t.equal(limiter.stats().allowed, 500)
 })
+
+t.test('the sweeper sleeps until something expires', async (t) => {
+  const clock = fakeClock(t)
+  const store = memoryStore()
+  createLimiter({ max: 1, timeWindow: '365 days', store }).acquireSync('key')
+  const lease = createLimiter({ algorithm: 'concurrency', max: 1, store }).acquireSync('key')
+  clock.tick(5000)
+  lease.release()
+  clock.tick(1000)
+  t.equal(store.stats().keys, 1)
+  // This throws after 1,000 timers.
+  clock.runAll()
+  t.equal(store.stats().keys, 0)
+})

@@ -149,7 +149,7 @@ class MemoryStore implements Store {
 
 function openOverflow(cursor: Cursor, { space, key }: Claim): void {
   const { table, now } = cursor
-  table.overflow ??= new Table(table.clock, new Uint32Array(PINNED + 1))
+  table.overflow ??= new Table(table.clock, new Uint32Array(PINNED + 1), table.onSooner)
   cursor.open(table.overflow, hashKey(space, key) % OVERFLOW_PARTITIONS, '', now)
 }
 

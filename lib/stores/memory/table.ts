@@ -34,9 +34,13 @@ export class Table {
   readonly clock: () => number
   /** The partitions that new keys share when the store is full. */
   overflow: Table | undefined = undefined
+  /** No key expires before this. */
+  soonest = Infinity
+  readonly onSooner: () => void
 
-  /** `census` counts keys per level, over all the tables that share it. */
-  constructor(clock: () => number, census: Uint32Array) {
+  /** `census` counts keys per level, over all the tables that share it. `onSooner` hears when `soonest` falls. */
+  constructor(clock: () => number, census: Uint32Array, onSooner: () => void) {
+    this.onSooner = onSooner
     this.clock = clock
     this.#census = census
   }
@@ -83,6 +87,10 @@ export class Table {
       place(page, slot, state === page.states?.[slot & IN_PAGE] ? state : state.copy(), expiresAt)
     }
     if (level !== page.levels[slot & IN_PAGE]) this.setLevel(slot, level)
+    if (expiresAt < this.soonest) {
+      this.soonest = expiresAt
+      this.onSooner()
+    }
   }
 
   hasExpired(slot: number, now: number): boolean {
@@ -142,6 +150,7 @@ export class Table {
       }
       yield before - this.index.size
     }
+    this.soonest = this.#pages.reduce((soonest, page) => Math.min(soonest, page.soonest), Infinity)
   }
 }
 

@@ -18,6 +18,8 @@ export class Tables {
   #lastTable: Table | undefined
   #sweep: Generator<void, void> | undefined
   #sweptAt = -1
+  /** The timer is off, or set for the far expiry of the keys that it knew of. */
+  #isAsleep = true
   // Eviction goes round the tables like a clock hand, so that of equal keys a new one is the last to go.
   #hand: Iterator<Table, undefined> = this.#byRule.values()
   #handTable: Table | undefined
@@ -35,9 +37,9 @@ export class Tables {
     if (rule === this.#lastRule) return this.#lastTable!
     let table = this.#byRule.get(rule.id)
     if (table === undefined) {
-      table = new Table(rule.calendar === undefined ? monotonicMs : () => Date.now(), this.#census)
+      table = new Table(rule.calendar === undefined ? monotonicMs : () => Date.now(), this.#census, this.#wake)
       this.#byRule.set(rule.id, table)
-      if (!this.#timer.running) this.#timer.start(SWEEP_INTERVAL_MS)
+      this.#wake()
     }
     this.#lastRule = rule
     this.#lastTable = table
@@ -73,7 +75,18 @@ export class Tables {
   #sweepSlice(): void {
     let pages = 0
     while (pages < PAGES_PER_SLICE && this.#sweepPage()) pages++
-    if (this.#byRule.size > 0) this.#timer.start(pages === PAGES_PER_SLICE ? 1 : SWEEP_INTERVAL_MS)
+    let delayMs = Infinity
+    for (const { soonest, overflow, clock } of this.#byRule.values()) {
+      delayMs = Math.min(delayMs, Math.min(soonest, overflow?.soonest ?? Infinity) - clock())
+    }
+    this.#isAsleep = this.#sweep === undefined && delayMs > SWEEP_INTERVAL_MS
+    if (this.#sweep !== undefined) this.#timer.start(1)
+    else if (delayMs < Infinity) this.#timer.start(Math.max(delayMs, SWEEP_INTERVAL_MS))
+  }
+
+  readonly #wake = (): void => {
+    if (this.#isAsleep) this.#timer.start(SWEEP_INTERVAL_MS)
+    this.#isAsleep = false
   }
 
   /** Returns false at the end of a round. A round starts at most once a millisecond. */
