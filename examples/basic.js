@@ -29,5 +29,5 @@ console.log(`Listening on ${url}, counting in ${redisUrl ? 'Redis' : 'memory'}. 
 
   curl -i ${url}/                                  # 10 a minute
   curl -s '${url}/search?[1-7]' -w '\\n'            # a burst of 5, then one every 2 s
-  curl -s -Z --parallel-immediate '${url}/report?[1-4]' -w '\\n'  # one runs, two wait, one is refused
+  curl --no-progress-meter -Z --parallel-immediate '${url}/report?[1-4]' -w '\\n'  # one runs, two wait, one is refused
   curl ${url}/health                               # never limited`)

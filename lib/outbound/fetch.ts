@@ -1,4 +1,5 @@
 import type { Clean } from '../policy/validate.js'
+import { InvalidOption } from '../support/errors.js'
 import { ignore } from '../support/maybe-promise.js'
 import type { CallHooks, Scheduler } from './scheduler.js'
 import type { CallOptions } from './schemas.js'
@@ -12,6 +13,10 @@ export async function fetchThrough(
   init: RequestInit | undefined,
   options: Clean<CallOptions>
 ): Promise<Response> {
+  const misplaced = ['cost', 'key', 'maxWait'].find((name) => init?.[name as keyof RequestInit] !== undefined)
+  if (misplaced !== undefined) {
+    throw new InvalidOption(scheduler.place, `${misplaced} belongs in the third argument: fetch(input, init, { ${misplaced} })`)
+  }
   const sources = [init?.signal ?? (input instanceof Request ? input.signal : undefined), options.signal]
   const signals = sources.filter((source) => source !== undefined)
   const signal = signals.length > 1 ? AbortSignal.any(signals) : signals[0]

@@ -41,7 +41,6 @@ export interface CallHooks {
 }
 
 const EXPLANATIONS: Partial<Record<Reason, string>> = {
-  'too-costly': "its cost is above a limit's max",
   'queue-full': 'no permit is free and the queue has no room',
   'queue-timeout': 'it could not start within maxWait',
   'store-unavailable': 'the shared store is down',
@@ -202,10 +201,11 @@ export class Scheduler {
     return Promise.resolve().then(() => this.#attempt(call))
   }
 
-  #refuse({ reason, retryAfterMs }: Lease, charges: readonly Charge[]): unknown {
+  #refuse({ reason, retryAfterMs, policy }: Lease, charges: readonly Charge[]): unknown {
     this.#tallies.refused++
     this.#ledger.record(charges)
-    const error = new CallRefused(this.place, reason, EXPLANATIONS[reason!] ?? 'no permit is free and maxWait is 0')
+    const explanation = reason === 'too-costly' ? `its cost is above the max of ${policy}` : EXPLANATIONS[reason!]
+    const error = new CallRefused(this.place, reason, explanation ?? 'no permit is free and maxWait is 0')
     return this.#finish(Object.assign(error, { reason, retryAfterMs }), true)
   }
 

@@ -2,6 +2,7 @@ import type { Static } from 'typebox'
 import type { Services } from '../limiter/setup.js'
 import type { NamedThrottleOptions } from '../outbound/schemas.js'
 import { type Clean, type Hints, isRecord, validate } from '../policy/validate.js'
+import { InvalidOption } from '../support/errors.js'
 import type { Amount, OfRequest, PolicyOptions } from './schemas.js'
 import * as schemas from './schemas.js'
 
@@ -58,7 +59,7 @@ export const POLICY_HINTS: Hints = {
   global: 'Write { policy: { max, timeWindow }, global: false }'
 }
 
-const IN_A_POLICY = "It belongs in a policy, such as global: { max: 100, timeWindow: '1 minute' }"
+const IN_A_POLICY = "It belongs in a policy, such as default: { max: 100, timeWindow: '1 minute' }, which a route's own replaces, or global, which adds to it"
 
 const PLUGIN_HINTS: Hints = {
   ...POLICY_HINTS,
@@ -77,5 +78,14 @@ export function readSettings(options: unknown): Settings {
   // Fastify's own options for register arrive in the same object.
   const registerOptions = { prefix: undefined, logLevel: undefined, logSerializers: undefined }
   const own = isRecord(options) ? { ...options, ...registerOptions } : options
-  return validate(schemas.plugin, own, 'fastify-rate-policies', PLUGIN_HINTS)
+  const settings = validate(schemas.plugin, own, 'fastify-rate-policies', PLUGIN_HINTS)
+  refuseKeyParameter(settings.allowList, 'allowList', 'fastify-rate-policies')
+  return settings
+}
+
+/** @fastify/rate-limit passes the key too. Here it would be undefined, and `key !== 'x'` would exempt everybody. */
+export function refuseKeyParameter(option: unknown, name: string, place: string): void {
+  if (typeof option === 'function' && option.length > 1) {
+    throw new InvalidOption(place, `${name} gets the request alone. Read request.user or request.rateLimitAddress, not a key`)
+  }
 }

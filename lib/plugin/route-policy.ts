@@ -3,7 +3,7 @@ import type { Policy } from '../limiter/policy.js'
 import { createPolicy } from '../limiter/setup.js'
 import { ruleId, validateLimit } from '../policy/rule.js'
 import { InvalidOption } from '../support/errors.js'
-import { POLICY_HINTS, type Settings } from './options.js'
+import { POLICY_HINTS, refuseKeyParameter, type Settings } from './options.js'
 import type { Counts, OfRequest, OnRejected } from './schemas.js'
 import * as schemas from './schemas.js'
 
@@ -37,6 +37,7 @@ export function compilePolicy(
 ): RoutePolicy {
   const spec = validateLimit(schemas.policy, options, place, POLICY_HINTS)
   const { max, cost = 1, count = 'all', onStoreError = settings.onStoreError } = spec
+  refuseKeyParameter(max, 'max', place)
   const partitionBy = spec.partitionBy ?? (count === 'failed' || spec.hook === 'beforeAuth' ? 'ip' : 'identity')
   const hook = spec.hook ?? (count === 'failed' && partitionBy === 'ip' ? 'beforeAuth' : 'onRequest')
   if (hook === 'beforeAuth' && partitionBy === 'identity') {

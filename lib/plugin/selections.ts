@@ -6,7 +6,7 @@ import { isHeadTwin, type RouteContext } from './route-context.js'
 import { NO_SELECTION, type Selector } from './selection.js'
 
 const CONSTRAINTS = Symbol('constraints')
-const MISSPELT = /^rate[-_]?limit$/i
+const MISSPELT = /^rate[-_]?limits?$/i
 
 /** Keeps the selections that were written on routes, on scopes and in the options, and finds a route's own. */
 export class Selections {

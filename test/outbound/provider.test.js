@@ -111,6 +111,7 @@ await t.test('a concurrency permit lasts until the body has arrived, read or not
 await t.test("fetch's own signal ends the wait", async (t) => {
   const throttle = createThrottle({ limits })
   await throttle.pause('1h')
+  await t.rejects(throttle.fetch('http://127.0.0.1', { cost: 2 }), { message: /third argument/ })
   const controller = new AbortController()
   const { signal } = controller
   const calls = [

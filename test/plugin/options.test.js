@@ -47,7 +47,7 @@ t.test('a bad policy stops start-up, and the error names the place, the option a
 
 t.test('so does any other mistake', async (t) => {
   const faults = [
-    [{ max: 100 }, {}, /global: \{ max/],
+    [{ max: 100 }, {}, /default: \{ max/],
     [
       {
         redis: new (class Redis {
@@ -62,6 +62,8 @@ t.test('so does any other mistake', async (t) => {
     [{ default: 'nope' }, {}, /default: there is no policy named 'nope'/],
     [{ allowList: ['admin'] }, {}, /allowList .* 'admin'/],
     [{ allowList: ['10.0.0.0/33'] }, {}, /allowList/],
+    [{ allowList: (_request, key) => key !== 'x' }, {}, /allowList gets the request alone/],
+    [{ global: perMinute((_request, key) => key.length) }, {}, /max gets the request alone/],
     [{ statusCode: 200 }, {}, /statusCode/],
     [{ throttles: { t: { limits: [] } } }, {}, /throttle 't'/],
     [{ policies: { search: perMinute(1) } }, limited('Search'), /GET \/x: .*'Search'.*search/],
