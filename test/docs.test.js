@@ -22,7 +22,7 @@ declare module 'fastify' {
 declare global {
   const Fastify: typeof FastifyFactory, app: FastifyInstance, store: library.Store
   const rateLimitPlugin: typeof library.default, createThrottle: typeof library.createThrottle
-  const handler: () => Promise<string>, runReport: () => Promise<object[]>, moveTheStoresClock: (ms: number) => void
+  const authenticate: () => Promise<void>, handler: () => Promise<string>, runReport: () => Promise<object[]>, moveTheStoresClock: (ms: number) => void
   const sdk: { getDocument(id: string): Promise<object>; complete(prompt: string): Promise<{ tokens: number }> }
 }`
 

@@ -7,7 +7,10 @@ import type { CallOptions } from './schemas.js'
 /** A body up to this size arrives, and frees its permit, even if nobody reads it. */
 const READ_AHEAD_BYTES = 1 << 20
 
-export async function fetchThrough(
+/** AbortSignal.any holds its sources weakly, so a timeout could be collected while the body is being read. */
+const sourcesOf = new WeakMap<ReadableStream, AbortSignal[]>()
+
+export function fetchThrough(
   scheduler: Scheduler,
   input: string | URL | Request,
   init: RequestInit | undefined,
@@ -15,7 +18,10 @@ export async function fetchThrough(
 ): Promise<Response> {
   const misplaced = ['cost', 'key', 'maxWait'].find((name) => init?.[name as keyof RequestInit] !== undefined)
   if (misplaced !== undefined) {
-    throw new InvalidOption(scheduler.place, `${misplaced} belongs in the third argument: fetch(input, init, { ${misplaced} })`)
+    throw new InvalidOption(
+      scheduler.place,
+      `${misplaced} belongs in the third argument: fetch(input, init, { ${misplaced} })`
+    )
   }
   const sources = [init?.signal ?? (input instanceof Request ? input.signal : undefined), options.signal]
   const signals = sources.filter((source) => source !== undefined)
@@ -28,9 +34,13 @@ export async function fetchThrough(
     const request = input instanceof Request && input.body !== null ? input.clone() : input
     const response = await fetch(request, signal ? { ...init, signal } : init)
     transfer = undefined
-    if (!response.ok || response.body === null || !scheduler.limits.hasConcurrency) return response
+    if (response.body === null) return response
+    sourcesOf.set(response.body, signals)
+    // A Response cannot be built with a status that HTTP does not define.
+    if (response.status > 599 || !scheduler.limits.hasConcurrency) return response
     const relay = new TransformStream({}, {}, new ByteLengthQueuingStrategy({ highWaterMark: READ_AHEAD_BYTES }))
     transfer = response.body.pipeTo(relay.writable).catch(ignore)
+    sourcesOf.set(relay.readable, signals)
     return withBody(response, relay.readable)
   }
   const hooks: CallHooks = {
@@ -38,12 +48,7 @@ export async function fetchThrough(
     discard: (response) => void (response as Response).body?.cancel().catch(ignore),
     tail: () => transfer
   }
-  try {
-    return (await scheduler.submit(send, { ...options, signal }, hooks)) as Response
-  } finally {
-    // AbortSignal.any holds its sources weakly, so a timeout could otherwise be collected before it fires.
-    signals.length = 0
-  }
+  return scheduler.submit(send, { ...options, signal }, hooks) as Promise<Response>
 }
 
 function withBody(response: Response, body: ReadableStream): Response {

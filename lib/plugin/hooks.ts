@@ -3,7 +3,7 @@ import type { Lease } from '../limiter/lease.js'
 import { LateIdentityVisit } from './late-identity.js'
 import { Plan } from './plan.js'
 import type { Registry } from './registry.js'
-import { contextOf, findContextKey, type Hook, type RouteContext } from './route-context.js'
+import { contextOf, findContextKey, type Hook, prependSendHook, type RouteContext } from './route-context.js'
 import { Stage } from './route-policy.js'
 import type { Selections } from './selections.js'
 import { type Services, Visit } from './visit.js'
@@ -74,7 +74,7 @@ export function entryHook(services: Services, registry: Registry, selections: Se
       if (stage === Stage.preValidation) context.preValidation = [...(context.preValidation ?? []), hookFor(stage)]
       if (stage === Stage.preHandler) context.preHandler = [...(context.preHandler ?? []), hookFor(stage)]
     }
-    if (plan.identityUntil > Stage.onRequest) context.onSend = [beforeSend, ...(context.onSend ?? [])]
+    if (plan.identityUntil > Stage.onRequest) prependSendHook(context, beforeSend)
     if (plan.followsOutcome) {
       const { handler } = context
       context.handler = (request: Visited, reply) =>

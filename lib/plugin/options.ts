@@ -59,7 +59,8 @@ export const POLICY_HINTS: Hints = {
   global: 'Write { policy: { max, timeWindow }, global: false }'
 }
 
-const IN_A_POLICY = "It belongs in a policy, such as default: { max: 100, timeWindow: '1 minute' }, which a route's own replaces, or global, which adds to it"
+const IN_A_POLICY =
+  "It belongs in a policy, such as default: { max: 100, timeWindow: '1 minute' }, which a route's own replaces, or global, which adds to it"
 
 const PLUGIN_HINTS: Hints = {
   ...POLICY_HINTS,
@@ -86,6 +87,9 @@ export function readSettings(options: unknown): Settings {
 /** @fastify/rate-limit passes the key too. Here it would be undefined, and `key !== 'x'` would exempt everybody. */
 export function refuseKeyParameter(option: unknown, name: string, place: string): void {
   if (typeof option === 'function' && option.length > 1) {
-    throw new InvalidOption(place, `${name} gets the request alone. Read request.user or request.rateLimitAddress, not a key`)
+    throw new InvalidOption(
+      place,
+      `${name} gets the request alone. Read request.user or request.rateLimitAddress, not a key`
+    )
   }
 }

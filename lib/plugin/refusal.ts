@@ -71,6 +71,8 @@ export class Refusals {
 
   #setStatus(reply: FastifyReply, { reason }: Lease): void {
     reply.code(isOurFault(reason) ? 503 : this.#statusCode)
+    // The server is waiting for this connection to end.
+    if (reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
   }
 
   #sendBody(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): void {

@@ -49,6 +49,14 @@ export function isHeadTwin(context: RouteContext): boolean {
   return key !== undefined && Reflect.get(context, key) === true
 }
 
+/** Also for `reply.callNotFound()`, whose context has its own reference to the route's onSend hooks. */
+export function prependSendHook(context: RouteContext, hook: SendHook): void {
+  context.onSend = [hook, ...(context.onSend ?? [])]
+  const key = symbolOf(context, 'fastify.404ContextKey')
+  const notFound = key && (Reflect.get(context, key) as RouteContext | null)
+  if (notFound) notFound.onSend = context.onSend
+}
+
 let headersKey: symbol | undefined
 
 /** The object that `reply.header` writes to. Named stores into it cost a third as much. */

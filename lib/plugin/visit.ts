@@ -94,7 +94,7 @@ export class Visit {
   }
 
   /** Asks the policies, one after the other, what the request costs them. */
-  protected charge(from: Stage, stage: Stage, start = 0, found?: Charge[]): MaybePromise<boolean> {
+  private charge(from: Stage, stage: Stage, start = 0, found?: Charge[]): MaybePromise<boolean> {
     const { uses } = this
     let wanted = found
     for (let index = start; index < uses.length; index++) {
@@ -142,6 +142,10 @@ export class Visit {
     return this.services.refusals.send(this.reply, this.lease!, this.charges, onRejected)?.then(() => false) ?? false
   }
 
+  protected outlastsRefusal(_charge: Charge): boolean {
+    return false
+  }
+
   protected useOf({ policy }: Charge): Use | undefined {
     return this.uses.find(({ route }) => route.policy === policy)
   }
@@ -162,13 +166,13 @@ export class Visit {
 
   private refuse(earlier: Charges): MaybePromise<boolean> {
     for (const charge of earlier) {
+      if (this.outlastsRefusal(charge)) continue
       if (charge.status !== 'none') charge.remaining += charge.cost
       this.services.ledger.refund(charge)
     }
     this.record()
-    if (this.reply.sent) return false
     this.writeHeaders()
-    return this.sendRefusal()
+    return this.reply.sent ? false : this.sendRefusal()
   }
 
   private writeHeaders(): void {

@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Charge } from '../limiter/charge.js'
 import type { Ledger } from '../limiter/ledger.js'
-import { andThen, isThenable } from '../support/maybe-promise.js'
+import { andThen, attempt, isThenable } from '../support/maybe-promise.js'
 import { Timer } from '../support/timers.js'
 import { onResponseEnd } from './response-end.js'
 import type { RoutePolicy } from './route-policy.js'
@@ -122,12 +122,7 @@ export class Work {
     const fail = (err: unknown): void => {
       this.request.log.error({ err, code: 'FST_RATE_COUNT_FAILED' }, `The count function of ${route.place} failed`)
     }
-    try {
-      const concluded = andThen(this.counts(route), conclude)
-      if (concluded instanceof Promise) concluded.catch(fail)
-    } catch (error) {
-      fail(error)
-    }
+    attempt(() => andThen(this.counts(route), conclude), fail)
   }
 
   private counts({ count }: RoutePolicy): unknown {

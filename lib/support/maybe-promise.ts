@@ -9,6 +9,19 @@ export function andThen<T, R>(value: T | PromiseLike<T>, next: (value: T) => May
   return isThenable(value) ? Promise.resolve(value as PromiseLike<T>).then(next) : next(value as T)
 }
 
+/** Like try and catch around an `await`, but a plain value makes no promise. */
+export function attempt<T>(
+  action: () => MaybePromise<T>,
+  recover: (error: unknown) => MaybePromise<T>
+): MaybePromise<T> {
+  try {
+    const result = action()
+    return result instanceof Promise ? result.catch(recover) : result
+  } catch (error) {
+    return recover(error)
+  }
+}
+
 /** One promise for whichever of the steps are still running, if any. */
 export function whenAll(steps: readonly MaybePromise<void>[]): MaybePromise<void> {
   if (steps.some(isThenable)) return Promise.all(steps).then(ignore)

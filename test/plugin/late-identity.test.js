@@ -42,3 +42,44 @@ await test('a function that needs the user gets another try when there is one', 
   t.same(await statuses(app, [as('ab'), as('ab'), as('ab'), '/', '/open']), [200, 200, 429, 401, 500])
   t.has((await app.inject(as('c', { url: '/' }))).headers, { 'x-ratelimit-limit': '1' })
 })
+
+const deny = async (_request, reply) => reply.code(401).send()
+
+await test('a used-up address does not turn the login guard off', async (t, { store }) => {
+  for (const guard of [{ count: 'failed' }, { hook: 'beforeAuth' }]) {
+    const app = await withUsers(t, { store, policies: { [Object.keys(guard)]: perMinute(3, guard) } })
+    let checked = 0
+    const preHandler = (request, reply) => ++checked && deny(request, reply)
+    app.get('/', limited([perMinute(1), ...Object.keys(guard)], { preHandler }), ok)
+    await statuses(app, 9)
+    t.equal(checked, 3)
+  }
+})
+
+await test('a hook that sends without returning the reply still stops the rest', async (t, { store }) => {
+  const app = await withUsers(t, { store, global: perMinute(1) })
+  const forbid = async (_request, reply) => void reply.code(403).send('no')
+  app.get('/', { preHandler: [signIn, forbid, async () => t.fail('ran')] }, () => t.fail('ran'))
+  t.same(await statuses(app, [as('a'), as('a'), '/', '/']), [403, 429, 403, 429])
+  t.same(
+    app.logs.map(({ code }) => code),
+    ['FST_RATE_LATE_IDENTITY']
+  )
+})
+
+await test('neither a function that needs a user nor callNotFound lifts the other limits', async (t, { store }) => {
+  const app = await withUsers(t, { store })
+  const byName = (hook) => perMinute((request) => request.user.id.length, { hook })
+  app.get('/', limited([perMinute(2), byName()], { preHandler: deny }), ok)
+  app.get('/gone', limited(perMinute(1), { preHandler: async (_request, reply) => reply.callNotFound() }), ok)
+  const require = (request, reply) => (request.user ? signIn(request) : deny(request, reply))
+  app.get('/later', limited([perMinute(1), byName('preValidation')], { preHandler: [signIn, require] }), ok)
+  t.same(await statuses(app, ['/', '/', '/', '/gone', '/gone']), [401, 401, 429, 404, 429])
+  t.same(await statuses(app, ['/later', '/later', as('a', { url: '/later' })]), [401, 429, 200])
+})
+
+await test('in an application without users, Retry-After counts every limit', async (t, { store }) => {
+  const app = await build(t, { store, global: [{ max: 1, timeWindow: '1s', partitionBy: 'ip' }, perMinute(1)] })
+  app.get('/', { preHandler: async () => {} }, ok)
+  t.has((await responses(app, 2))[1].headers, { 'retry-after': '60' })
+})
