@@ -1,5 +1,6 @@
 // Each contender runs in a process of its own, so that none shapes another's compiled code or heap.
 // Their rounds are interleaved, so that all meet the same noise.
+import { executionAsyncResource } from 'node:async_hooks'
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { fileURLToPath } from 'node:url'
@@ -64,6 +65,9 @@ export function table(head, rows) {
 export const times = (ratio) => `${format(ratio, ratio < 10 ? 2 : 0)}x`
 
 if (process.argv[1] === FILE) {
+  // If a full collection finds no tick object alive, V8 drops their shape, and process.nextTick is 5 µs a request slower
+  // from then on. That strikes any contender at random, so keep one.
+  globalThis.keptTick = await new Promise((resolve) => process.nextTick(() => resolve(executionAsyncResource())))
   const { default: create } = await import(`./subjects/${process.argv[2]}.js`)
   const round = await create(JSON.parse(process.argv[3]))
   process.on('message', async (input) => process.send(await round(...input)))

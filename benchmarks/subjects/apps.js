@@ -24,9 +24,10 @@ const libraries = {
     return { handler: (request, reply) => writeHeaders(reply, max, remaining--, 3_599_000) ?? handler(request, reply) }
   },
 
-  async ours(app, { max, client, prefix, feature, algorithm = 'fixed-window', limits = 1 }) {
+  async ours(app, { max, client, prefix, feature, hook, algorithm = 'fixed-window', limits = 1 }) {
     const policy = {
       ...shapeOf(algorithm, max),
+      hook,
       ...{
         async: { max: async () => max, partitionBy: async (request) => request.ip },
         count: { count: 'succeeded' },

@@ -1,14 +1,9 @@
 // CPU per request, with no sockets: raw HTTP goes to the server through streams in memory.
-import { executionAsyncResource } from 'node:async_hooks'
 import { Duplex } from 'node:stream'
 import { buildApp } from './apps.js'
 import { keySequence } from './inputs.js'
 
 const CONNECTIONS = 20
-
-// If a full collection finds no tick object alive, V8 drops their shape, and process.nextTick is 5 µs a request slower
-// from then on. That strikes any contender at random, so keep one.
-export const tick = await new Promise((resolve) => process.nextTick(() => resolve(executionAsyncResource())))
 
 export default async function create({ refused = false, requests = 10_000, ...args }) {
   const app = await buildApp({ ...args, max: refused ? 1 : undefined })

@@ -2,7 +2,7 @@ import { Redis } from 'ioredis'
 import { startCluster, startRedis } from '../../scripts/redis-server.js'
 import { compare, format, start, table, times } from '../harness.js'
 
-const BUSY = { inFlight: 256, calls: 30_000 }
+const BUSY = { inFlight: 256, calls: 40_000 }
 
 function everyone(args) {
   const contenders = { ours: { library: 'ours', ...args } }
@@ -26,7 +26,7 @@ export async function redis(chart) {
   ]
   const rows = []
   for (const [label, args] of works) {
-    const { ours, ...peers } = await compare('limiter', everyone(args), { rounds: 7, warmUp: 1 })
+    const { ours, ...peers } = await compare('limiter', everyone(args), { rounds: 6, warmUp: 5 })
     const best = Math.min(...Object.values(peers).map(({ ns }) => ns))
     chart.push([`Redis: ${label.toLowerCase()}`, best / ours.ns])
     rows.push([label, 1e9 / ours.ns, 1e9 / best, times(best / ours.ns)])

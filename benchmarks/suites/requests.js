@@ -18,7 +18,7 @@ export async function requests(chart) {
       ])
     )
   }
-  const us = await compare('request', contenders, { rounds: 5, warmUp: 1, launches: 7 })
+  const us = await compare('request', contenders, { rounds: 5, warmUp: 1, launches: 12 })
   const row = (label, suffix, base) => {
     const added = libraries.map((library) => us[library + suffix].us - us[base].us)
     const ratio = Math.min(...added.slice(1)) / added[0]
@@ -51,6 +51,7 @@ const FEATURES = [
   ['1,000 routes', { routes: 1000, keys: 101 }, PEERS],
   ['Async max and partitionBy', { feature: 'async' }, [FASTIFY]],
   ['Late identity', { feature: 'late identity' }, PEERS],
+  ["Late identity, hook: 'preHandler'", { feature: 'late identity', hook: 'preHandler' }, PEERS],
   ["count: 'succeeded'", { feature: 'count' }],
   ['A queue, not in use', { feature: 'queue' }],
   ['IETF headers', { feature: 'ietf' }, [FASTIFY]],
@@ -61,7 +62,6 @@ const FEATURES = [
 export async function features() {
   const rows = []
   for (const [label, args, peers = []] of FEATURES) {
-    if (process.env.ONLY && !label.match(process.env.ONLY)) continue
     const libraries = ['bare', 'ours', ...peers]
     const contenders = Object.fromEntries(libraries.map((library) => [library, { library, ...args }]))
     const us = await compare('request', contenders, { rounds: 4, warmUp: 1, launches: args.keys > 1e5 ? 1 : 3 })

@@ -49,7 +49,6 @@ export class Limits {
     this.#gate = this.#policy(queue.name, ['pause'], { algorithm: 'concurrency', max: 1, internal: true })
   }
 
-  /** A limit keeps its counters if it has the same algorithm and name, or no name and the same window or position. */
   define(definitions: readonly unknown[]): void {
     if (definitions.length === 0) throw new InvalidOption(this.#place, 'limits must hold at least one limit')
     const specs = definitions.map((definition, index) =>
@@ -58,18 +57,7 @@ export class Limits {
     const twice = specs.find(({ name }, index) => name !== undefined && specs.findIndex((s) => s.name === name) < index)
     if (twice) throw new InvalidOption(this.#place, `two limits are named ${show(twice.name)}`)
 
-    const unclaimed = new Set(this.#limits)
-    const claim = (spec: (typeof specs)[number], fits: (old: Limit) => boolean): Limit | undefined => {
-      const calendar = typeof spec.timeWindow === 'object' ? spec.timeWindow.calendar : undefined
-      const isKin = ({ name, policy: { rule } }: Limit): boolean =>
-        name === spec.name && rule.algorithm === spec.algorithm && rule.calendar === calendar
-      const old = [...unclaimed].find((limit) => isKin(limit) && fits(limit))
-      return old && unclaimed.delete(old) ? old : undefined
-    }
-    const kept = specs
-      .map((spec) => claim(spec, (old) => old.name !== undefined || old.windowMs === windowOf(spec)))
-      .map((old, index) => old ?? claim(specs[index]!, (other) => other === this.#limits[index]))
-
+    const kept = findPredecessors(this.#limits, specs)
     const ids = new Set(kept.map((old) => old?.policy.rule.id))
     const shortestMs = Math.min(...specs.map((spec) => windowOf(spec) || Infinity))
     this.#limits = specs.map((spec, index) => {
@@ -151,6 +139,28 @@ export class Limits {
     const isNamed = 'name' in spec && typeof spec.timeWindow === 'number'
     return ruleId(['throttle', ...this.#names, ...path], isNamed ? { algorithm: spec.algorithm } : spec)
   }
+}
+
+/** A limit keeps the counters of one with its algorithm and name; without a name, with its window, else its position. */
+function findPredecessors(
+  olds: readonly Limit[],
+  specs: readonly (PolicySpec & { name?: string })[]
+): (Limit | undefined)[] {
+  const unclaimed = new Set(olds)
+  const claim = (index: number, fits: (old: Limit) => boolean): Limit | undefined => {
+    const { name, algorithm, timeWindow } = specs[index]!
+    const calendar = typeof timeWindow === 'object' ? timeWindow.calendar : undefined
+    for (const old of unclaimed) {
+      const { rule } = old.policy
+      if (old.name !== name || rule.algorithm !== algorithm || rule.calendar !== calendar || !fits(old)) continue
+      unclaimed.delete(old)
+      return old
+    }
+    return undefined
+  }
+  return specs
+    .map((spec, index) => claim(index, (old) => old.name !== undefined || old.windowMs === windowOf(spec)))
+    .map((found, index) => found ?? claim(index, (old) => old === olds[index]))
 }
 
 function spaceOf(key: string | undefined): Space {

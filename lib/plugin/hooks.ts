@@ -1,12 +1,12 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Lease } from '../limiter/lease.js'
 import { LateIdentityVisit } from './late-identity.js'
-import { Plan } from './plan.js'
+import { type AppHooks, Plan } from './plan.js'
 import type { Registry } from './registry.js'
 import { contextOf, findContextKey, type Hook, prependSendHook, type RouteContext } from './route-context.js'
 import { Stage } from './route-policy.js'
 import type { Selections } from './selections.js'
-import { type Services, Visit } from './visit.js'
+import { type Done, type Services, Visit } from './visit.js'
 
 const VISIT = Symbol('rateLimit.visit')
 const PLAN = Symbol('rateLimit.plan')
@@ -29,6 +29,12 @@ function beforeSend(
   else done(null, payload)
 }
 
+function appHooksOf({ onRequest, preParsing, preValidation, preHandler }: RouteContext): AppHooks {
+  const beforeValidation = preParsing || preValidation ? Stage.preValidation : Stage.onRequest
+  // One onRequest hook is our own.
+  return { onRequest: onRequest.length > 1, lastStage: preHandler ? Stage.preHandler : beforeValidation }
+}
+
 /**
  * The one hook that every route has. On a route's first request it adds the hooks that the route's limits need,
  * behind the application's own. After that it is only the plan's entry stage.
@@ -36,29 +42,14 @@ function beforeSend(
 export function entryHook(services: Services, registry: Registry, selections: Selections): Hook {
   let contextKey: symbol | undefined
 
-  const check = (
-    plan: Plan,
-    stage: Stage,
-    request: Visited,
-    reply: FastifyReply,
-    done: (error?: Error) => void
-  ): void => {
-    request[VISIT] ??= new (plan.identityUntil > Stage.onRequest ? LateIdentityVisit : Visit)(
-      plan,
-      services,
-      request,
-      reply
-    )
+  const check = (plan: Plan, stage: Stage, request: Visited, reply: FastifyReply, done: Done): void => {
+    const Kind = plan.identityUntil > Stage.onRequest ? LateIdentityVisit : Visit
+    request[VISIT] ??= new Kind(plan, services, request, reply)
     request[VISIT].check(stage, done)
   }
 
   const prepare = (context: Planned): Plan => {
-    const lastStage = context.preHandler
-      ? Stage.preHandler
-      : context.preValidation || context.preParsing
-        ? Stage.preValidation
-        : Stage.onRequest
-    const appHooks = { onRequest: context.onRequest.length > 1, lastStage }
+    const appHooks = appHooksOf(context)
     const own = selections.of(context)
     const plan = new Plan(selections.global, own, registry.named.values(), appHooks, services.callers.exemptsByFunction)
     const hookFor =
