@@ -1,4 +1,4 @@
-// npm run soak [-- cycles]. Three servers on one Redis, under bursts of load, while things break. About 25 s a cycle.
+// npm run soak [-- cycles]. Three servers on one Redis, under bursts of load, while things break. About 10 s a cycle.
 import assert from 'node:assert/strict'
 import { connect } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'

@@ -22,7 +22,7 @@ export async function requests(chart) {
   const row = (label, suffix, base) => {
     const added = libraries.map((library) => us[library + suffix].us - us[base].us)
     const ratio = Math.min(...added.slice(1)) / added[0]
-    chart.push([`Added CPU: ${label.toLowerCase()}`, ratio])
+    chart.push([`Added CPU: ${label[0].toLowerCase() + label.slice(1)}`, ratio])
     return [label, ...added, times(ratio)]
   }
   const beyondBare = (name) => us[name].us - us.bare.us
