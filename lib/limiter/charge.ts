@@ -50,6 +50,11 @@ export class Charge implements Claim {
     return this.reason !== undefined && !this.rule.shadow
   }
 
+  /** Undefined unless it refuses and a wait is known to help. */
+  get retryAfterMs(): number | undefined {
+    return this.refuses && this.waitMs >= 0 ? this.waitMs : undefined
+  }
+
   /** The same question, not yet asked, under the policy's present numbers. */
   again(cost: number = this.cost): Charge {
     return new Charge(this.policy, this.space, this.key, this.policy.max ?? this.max, cost)
@@ -79,7 +84,8 @@ export function leadOf(charges: readonly Charge[]): Charge {
 }
 
 function outranks(a: Charge, b: Charge): boolean {
-  if (rank(a) !== rank(b)) return rank(a) > rank(b)
+  const lead = rank(a) - rank(b)
+  if (lead !== 0) return lead > 0
   if (a.refuses) return a.waitMs > b.waitMs
   return a.remaining === b.remaining ? a.resetMs > b.resetMs : a.remaining < b.remaining
 }

@@ -47,7 +47,7 @@ export class ChargedLease implements Lease {
     this.max = lead.max
     this.remaining = lead.remaining
     this.resetMs = lead.resetMs
-    this.retryAfterMs = refuses && lead.waitMs >= 0 ? lead.waitMs : undefined
+    this.retryAfterMs = lead.retryAfterMs
     this.reason = refuses ? lead.reason : undefined
     this.#ledger = ledger
     this.#charges = charges

@@ -32,7 +32,7 @@ export class Ledger {
 
   /** All or nothing. It never rejects: a store's failure becomes each policy's `onStoreError`. */
   take<T>(charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
-    if (this.store.shared) return this.#askShared('take', charges, then)
+    if (this.store.shared) return this.#ask('take', charges, then)
     this.store.take(charges)
     this.#accept('take', charges, this.store)
     return then(charges)
@@ -40,7 +40,7 @@ export class Ledger {
 
   peek<T>(charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
     for (const charge of charges) charge.blockMs = 0
-    return this.#askShared('peek', charges, then)
+    return this.#ask('peek', charges, then)
   }
 
   /** Adds a call's final answer to the tallies. */
@@ -124,11 +124,7 @@ export class Ledger {
     for (const each of [...(this.waiting.get(queue?.name ?? name) ?? [])]) each.find(charge)?.serve()
   }
 
-  #askShared<T>(
-    question: Question,
-    charges: readonly Charge[],
-    then: (charges: readonly Charge[]) => T
-  ): MaybePromise<T> {
+  #ask<T>(question: Question, charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
     const askedAt = this.metrics === undefined ? 0 : performance.now()
     const onAnswer = (): T => {
       if (pending) this.metrics?.storeAnswered(askedAt)

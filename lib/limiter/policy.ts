@@ -39,7 +39,6 @@ export class Policy {
   /** Its place among the policies that share its queue. */
   readonly queueIndex: number
   readonly onStoreError: StoreErrorMode | 'wait'
-  readonly cost: number
   readonly blockMs: number
   /** What starts a block: overrunning the limit, overrunning its queue, or counted outcomes that reach max. */
   readonly blocksOn: 'limit' | 'queue' | 'count'
@@ -47,6 +46,7 @@ export class Policy {
   spec: PolicySpec
   rule: Rule
   max: number | undefined
+  cost: number
 
   allowed = 0
   shadowRefused = 0
@@ -79,6 +79,7 @@ export class Policy {
   update(spec: PolicySpec): void {
     this.spec = spec
     this.max = spec.max
+    this.cost = spec.cost ?? 1
     this.rule = this.#compile(this.rule.id)
   }
 

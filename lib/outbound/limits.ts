@@ -101,7 +101,7 @@ export class Limits {
     const space = spaceOf(key)
     const charges: Charge[] = []
     for (const { name, policy, max, windowMs, spacer } of this.#limits) {
-      const permits = (typeof cost === 'object' ? cost[name ?? ''] : cost) ?? policy.spec.cost ?? 1
+      const permits = (typeof cost === 'object' ? cost[name ?? ''] : cost) ?? policy.cost
       charges.push(new Charge(policy, space, key ?? '', max, permits))
       if (spacer === undefined || permits === 0) continue
       // A bucket in which a permit is windowMs tokens, and max tokens drip in each millisecond.

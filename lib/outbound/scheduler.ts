@@ -73,7 +73,7 @@ class Call implements Ticket {
     this.returning = hooks.returning ?? false
     this.run = run
     this.hooks = hooks
-    this.key = options.key === undefined ? undefined : readKey(options.key, scheduler.place, 'key')
+    this.key = scheduler.readKey(options.key)
     this.scheduler = scheduler
     this.cost = scheduler.limits.readCost(options.cost)
   }
@@ -127,6 +127,10 @@ export class Scheduler {
     this.#lastPauseOf.set(key, this.pauses)
     this.#ledger.metrics?.paused(this.queue.name, durationMs)
     return this.limits.pause(durationMs, key, all)
+  }
+
+  readKey(key: unknown): string | undefined {
+    return key === undefined ? undefined : readKey(key, this.place, 'key')
   }
 
   stats(): ThrottleStats {

@@ -2,7 +2,6 @@ import type { Static } from 'typebox'
 import type { Lease } from '../limiter/lease.js'
 import type { Ledger } from '../limiter/ledger.js'
 import { createLedger, namesOf, type Services } from '../limiter/setup.js'
-import { readKey } from '../policy/key.js'
 import { duration as durationSchema } from '../policy/schemas.js'
 import { type Clean, isRecord, validate } from '../policy/validate.js'
 import { Closed, InvalidOption, show } from '../support/errors.js'
@@ -50,7 +49,6 @@ export class ScheduledThrottle implements Throttle {
   readonly #place: string
   readonly #closing = new AbortController()
   readonly #onClose: () => void
-  #isClosed = false
   #drained: Promise<void> | undefined
 
   constructor(ledger: Ledger, name: string, names: string[], options: Clean<NamedThrottleOptions>, onClose = ignore) {
@@ -88,7 +86,7 @@ export class ScheduledThrottle implements Throttle {
     const clean = validate(schemas.consume, options, this.#place)
     // Bad options must fail before the first item is pulled.
     this.#scheduler.limits.readCost(clean.cost)
-    this.#readKey(clean.key)
+    this.#scheduler.readKey(clean.key)
     // The source is the queue, so the queue's limit and deadline are not for it.
     const schedule = async (run: (lease: Lease) => unknown): Promise<unknown> =>
       this.#scheduler.submit(run, { maxWait: Infinity, ...clean }, { returning: true })
@@ -98,7 +96,7 @@ export class ScheduledThrottle implements Throttle {
   async pause(duration: number | string, options: { key?: string | number } = {}): Promise<void> {
     this.#assertOpen()
     const durationMs = validate(durationSchema, { duration }, this.#place).duration
-    const key = this.#readKey(validate(schemas.partition, options, this.#place).key)
+    const key = this.#scheduler.readKey(validate(schemas.partition, options, this.#place).key)
     await this.#scheduler.pause(durationMs, key, key === undefined)
   }
 
@@ -114,7 +112,6 @@ export class ScheduledThrottle implements Throttle {
 
   async close(options: Static<typeof schemas.close> = {}): Promise<void> {
     const { drain } = validate(schemas.close, options, this.#place)
-    this.#isClosed = true
     this.#closing.abort(new Closed(this.#place))
     if (!drain) {
       this.stopWaiting()
@@ -133,12 +130,8 @@ export class ScheduledThrottle implements Throttle {
     this.#scheduler.queue.close()
   }
 
-  #readKey(key: unknown): string | undefined {
-    return key === undefined ? undefined : readKey(key, this.#place, 'key')
-  }
-
   #assertOpen(): void {
-    if (this.#isClosed) throw new Closed(this.#place)
+    if (this.#closing.signal.aborted) throw new Closed(this.#place)
   }
 
   #assertFunction(value: unknown, method: string): void {

@@ -32,7 +32,8 @@ export class QuotaHeaders {
   write(reply: FastifyReply, charges: readonly Charge[]): void {
     const lead = leadOf(charges)
     const headers = headersOf(reply)
-    if (lead.refuses && lead.waitMs >= 0) headers['retry-after'] = `${seconds(lead.waitMs)}`
+    const { retryAfterMs } = lead
+    if (retryAfterMs !== undefined) headers['retry-after'] = `${seconds(retryAfterMs)}`
     if (!isReported(lead)) return
     if (this.#sendsX) {
       headers['x-ratelimit-limit'] = `${lead.max}`
@@ -61,7 +62,7 @@ export class QuotaHeaders {
   /** The format of draft-ietf-httpapi-ratelimit-headers-10. */
   #writeIetf(headers: Record<string, string>, charges: readonly Charge[], lead: Charge): void {
     // Retry-After may not be earlier than any t.
-    const latestMs = lead.refuses && lead.waitMs >= 0 ? lead.waitMs : Infinity
+    const latestMs = lead.retryAfterMs ?? Infinity
     let policies = ''
     let limits = ''
     for (const charge of charges) {

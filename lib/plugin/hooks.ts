@@ -3,10 +3,18 @@ import type { Lease } from '../limiter/lease.js'
 import { LateIdentityVisit } from './late-identity.js'
 import { type AppHooks, Plan } from './plan.js'
 import type { Registry } from './registry.js'
-import { contextOf, findContextKey, type Hook, prependSendHook, type RouteContext } from './route-context.js'
+import {
+  contextOf,
+  type Done,
+  findContextKey,
+  type Hook,
+  prependSendHook,
+  type RouteContext,
+  type SendDone
+} from './route-context.js'
 import { Stage } from './route-policy.js'
 import type { Selections } from './selections.js'
-import { type Done, type Services, Visit } from './visit.js'
+import { type Services, Visit } from './visit.js'
 
 const VISIT = Symbol('rateLimit.visit')
 const PLAN = Symbol('rateLimit.plan')
@@ -18,12 +26,7 @@ export function leaseOf(request: FastifyRequest): Lease | null {
   return (request as Visited)[VISIT]?.lease ?? null
 }
 
-function beforeSend(
-  request: Visited,
-  _reply: FastifyReply,
-  payload: unknown,
-  done: (error: null, payload: unknown) => void
-): void {
+function beforeSend(request: Visited, _reply: FastifyReply, payload: unknown, done: SendDone): void {
   const visit = request[VISIT]
   if (visit instanceof LateIdentityVisit) visit.beforeSend(payload, done)
   else done(null, payload)

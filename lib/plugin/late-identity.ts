@@ -5,9 +5,10 @@ import { nextOrder } from '../limiter/ticket.js'
 import { Space } from '../policy/key.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
 import { hasFunctions } from './plan.js'
+import type { Done, SendDone } from './route-context.js'
 import { Stage } from './route-policy.js'
 import type { Use } from './selection.js'
-import { type Charges, type Done, Visit } from './visit.js'
+import { type Charges, Visit } from './visit.js'
 
 /** Headers that describe the response that a refusal replaces. */
 const STALE_HEADER =
@@ -22,7 +23,7 @@ export class LateIdentityVisit extends Visit {
   private reached: Stage = Stage.beforeAuth
 
   /** A hook or an error answered before the last check, which must not be a way past the limit. */
-  beforeSend(payload: unknown, done: (error: null, payload: unknown) => void): void {
+  beforeSend(payload: unknown, done: SendDone): void {
     const { reply } = this
     const checked = attempt(
       () => {

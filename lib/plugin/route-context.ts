@@ -5,14 +5,11 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
 import { UnsupportedFastify } from '../support/errors.js'
 import type { Handler } from './work.js'
 
-export type Hook = (request: FastifyRequest, reply: FastifyReply, done: (error?: Error) => void) => void
+export type Done = (error?: Error) => void
+export type SendDone = (error: null, payload: unknown) => void
+export type Hook = (request: FastifyRequest, reply: FastifyReply, done: Done) => void
 
-type SendHook = (
-  request: FastifyRequest,
-  reply: FastifyReply,
-  payload: unknown,
-  done: (error: null, payload: unknown) => void
-) => void
+type SendHook = (request: FastifyRequest, reply: FastifyReply, payload: unknown, done: SendDone) => void
 
 export interface RouteContext {
   readonly server: FastifyInstance

@@ -11,6 +11,7 @@ import type { QuotaHeaders } from './headers.js'
 import type { Plan } from './plan.js'
 import type { Refusals } from './refusal.js'
 import { onResponseEnd } from './response-end.js'
+import type { Done } from './route-context.js'
 import { followsOutcome, Stage } from './route-policy.js'
 import type { Use } from './selection.js'
 import { type Handler, Work } from './work.js'
@@ -24,7 +25,6 @@ export interface Services {
 }
 
 export type Charges = readonly Charge[]
-export type Done = (error?: Error) => void
 
 const NONE: readonly never[] = []
 const same = (charges: Charges): Charges => charges

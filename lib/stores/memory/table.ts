@@ -2,7 +2,7 @@ import { State } from '../../algorithms/state.js'
 import { IN_PAGE, KeyIndex, NO_SLOT, PAGE_BITS, PAGE_SIZE, pagesToKeep } from './key-index.js'
 
 /** A key's level says how much of its quota it has used. The lowest goes first when the store is full. */
-export const VACANT = 0
+const VACANT = 0
 export const LOWEST = 1
 export const PINNED = 255
 
