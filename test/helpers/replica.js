@@ -29,8 +29,9 @@ if (process.argv[1] === FILE) {
       const limiter = createLimiter({ ...options, store })
       return (await many(count, () => limiter.acquire('key'))).filter(({ allowed }) => allowed).length
     },
-    fetch(options, url, count) {
+    fetch(options, url, count, stallMs = 0) {
       const throttle = createThrottle({ ...options, store })
+      if (stallMs > 0) setTimeout(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, stallMs), 5)
       return many(count, async () => {
         const response = await throttle.fetch(url)
         await response.text()

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
+import { execFileSync } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { getEventListeners } from 'node:events'
 import fc from 'fast-check'
@@ -189,4 +190,9 @@ t.test('all partitions together hold at most 100,000 waiters', async (t) => {
   t.has(await limiter.acquire('last'), { reason: 'queue-full' })
   t.equal(limiter.stats().queued, 100_000)
   await limiter.close()
+})
+
+t.test("no timer of ours keeps a caller's async context alive", async (t) => {
+  const output = execFileSync(process.execPath, ['--expose-gc', 'test/helpers/context-retention.js'], { env: {} })
+  t.same(JSON.parse(output), { waiter: false, plainTimer: true, queued: 1 })
 })

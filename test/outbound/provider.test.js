@@ -68,6 +68,18 @@ await t.test('three processes on Redis, through a 429 and a frozen Redis', async
   t.ok(peak(provider.arrivals, 1000) <= 50)
 })
 
+await t.test('three processes on Redis, after 900 ms idle and with a 500 ms stall in one', async (t) => {
+  const { server } = await realRedis(t)
+  const provider = await provide(t, { delayMs: uneven() })
+  const replicas = await Promise.all(times(3, () => startReplica(t, server.url)))
+  const options = { name: 'provider', limits, deliveryTime: '900ms' }
+  await replicas[0].run('fetch', options, provider.url, 1)
+  await sleep(900)
+  await Promise.all(replicas.map((replica, index) => replica.run('fetch', options, provider.url, 40, index ? 0 : 500)))
+  t.equal(provider.arrivals.length, 121)
+  t.ok(peak(provider.arrivals, 1000) <= 50)
+})
+
 await t.test('a retry sends the same body, and a stream is not retried', async (t) => {
   const calls = {
     text: [(url) => [url, { method: 'POST', body: 'body' }], 200],
