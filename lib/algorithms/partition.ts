@@ -1,7 +1,6 @@
-// What every algorithm shares: verdicts, blocks, holds and amendments.
+// What every algorithm shares: verdicts, blocks, holds and amendments. Concurrency is holds and nothing else.
 import type { Rule } from '../policy/rule.js'
-import { type Amendment, type Claim, idleClaim, neverFits, UNKNOWN_WAIT } from './claim.js'
-import { hold, lapse, lastLeaseEnd, release } from './concurrency.js'
+import { type Amendment, type Claim, neverFits, UNKNOWN_WAIT } from './claim.js'
 import { fixedWindow } from './fixed-window.js'
 import { slidingWindow } from './sliding-window.js'
 import type { Algorithm, State } from './state.js'
@@ -18,25 +17,39 @@ function algorithmOf({ algorithm }: Rule): Algorithm {
   return algorithm === 'token-bucket' ? tokenBucket : slidingWindow
 }
 
-function beginGeneration(state: State): void {
-  lastGeneration = (lastGeneration % 2 ** 30) + 1
-  state.generation = lastGeneration
+/** Math.trunc turns a whole double into a small integer, which V8 stores in a claim without a box. */
+function timeToFree(state: State, { rule, max }: Claim, permits: number, now: number): number {
+  const ms = algorithmOf(rule).timeToFree(state, rule, max, permits, now)
+  return ms < FOREVER_MS ? Math.trunc(ms) : FOREVER_MS
 }
 
-function charge(state: State, rule: Rule, amount: number, now: number): void {
-  if (amount === 0 || rule.windowMs === 0) return
-  if (state.used === 0 && state.held === 0) beginGeneration(state)
-  algorithmOf(rule).charge(state, rule, Math.min(amount, Number.MAX_SAFE_INTEGER - state.used), now)
+/** Gives back what time has returned. */
+function catchUp(state: State, { rule, max }: Claim, now: number): void {
+  const before = state.used
+  if (before > 0) algorithmOf(rule).advance(state, rule, max, now)
+  if (state.counted > 0) state.counted = Math.max(0, state.counted - (before - state.used))
+}
+
+function charge(state: State, rule: Rule, amount: number, isHold: boolean, now: number): void {
+  if (state.used === 0 && state.held === 0) state.generation = lastGeneration = (lastGeneration % 2 ** 30) + 1
+  if (isHold) state.held += amount
+  else algorithmOf(rule).charge(state, rule, amount, now)
+}
+
+/** Sets the expiry, and returns the time until all that was used is back. */
+function expire(state: State, claim: Claim, now: number): number {
+  const emptyMs = state.used > 0 ? timeToFree(state, claim, state.used, now) : 0
+  // In one process a holder cannot crash apart from its store, so its permits need no lease.
+  state.expiresAt = state.held > 0 ? Infinity : state.blockedUntil > now + emptyMs ? state.blockedUntil : now + emptyMs
+  return emptyMs
 }
 
 function refuse(state: State, claim: Claim, short: number, now: number): void {
-  const { rule, max } = claim
   claim.verdict = neverFits(claim) ? 'too-costly' : 'limit'
-  claim.waitMs = short > 0 || max === 0 ? UNKNOWN_WAIT : 0
+  claim.waitMs = short > 0 || claim.max === 0 ? UNKNOWN_WAIT : 0
   if (claim.verdict === 'too-costly') return
   if (short > 0) {
-    if (rule.windowMs > 0)
-      claim.waitMs = Math.min(algorithmOf(rule).timeToFree(state, rule, max, short, now), FOREVER_MS)
+    if (claim.rule.windowMs > 0) claim.waitMs = timeToFree(state, claim, short, now)
     if (claim.blockMs > 0 && state.blockedUntil <= now) state.blockedUntil = now + claim.blockMs
   }
   if (state.blockedUntil > now) {
@@ -45,48 +58,28 @@ function refuse(state: State, claim: Claim, short: number, now: number): void {
   }
 }
 
-/** Answers a claim and, if it is allowed and `mayCharge` is set, charges it. */
-export function decide(state: State, claim: Claim, now: number, mayCharge: boolean): void {
-  const { rule, max, cost } = claim
-  const algorithm = algorithmOf(rule)
-
-  // Give back what time has returned.
-  const before = state.used
-  if (before > 0) algorithm.advance(state, rule, max, now)
-  if (state.counted > 0) state.counted = Math.max(0, state.counted - (before - state.used))
-  // A holder that vanished may have made its calls, so they are charged.
-  if (state.held > 0) charge(state, rule, lapse(state, now), now)
-
+/** The first half of a decision: the verdict. */
+export function judge(state: State, claim: Claim, now: number): void {
+  const { max, cost } = claim
+  catchUp(state, claim, now)
   const ahead = cost > 0 ? claim.ahead : 0
   const short = cost - (max - state.used - state.held) + ahead
-  if (short > 0 || ahead > 0 || max === 0 || state.blockedUntil > now) {
-    refuse(state, claim, short, now)
-  } else {
-    claim.verdict = 'allowed'
-    if (mayCharge && cost > 0) {
-      if (state.used === 0 && state.held === 0) beginGeneration(state)
-      if (rule.holds) {
-        // In one process a holder cannot crash apart from its store, so there is one holder and no lease.
-        claim.holder = state.generation
-        hold(state, claim.holder, cost, now + FOREVER_MS)
-      } else {
-        algorithm.charge(state, rule, cost, now)
-      }
-    }
-  }
+  if (short > 0 || ahead > 0 || max === 0 || state.blockedUntil > now) refuse(state, claim, short, now)
+  else claim.verdict = 'allowed'
+}
 
+/** The second half, once all of a call's verdicts are in: the charge, and the rest of the answer. */
+export function conclude(state: State, claim: Claim, now: number, mayCharge: boolean): void {
+  const { rule, max, cost } = claim
+  const isAllowed = claim.verdict === 'allowed'
+  if (isAllowed && mayCharge && cost > 0) charge(state, rule, cost, rule.holds, now)
+  const emptyMs = expire(state, claim, now)
   const { used, held, blockedUntil } = state
-  let emptyMs = used > 0 ? algorithm.timeToFree(state, rule, max, used, now) : 0
-  if (emptyMs > FOREVER_MS) emptyMs = FOREVER_MS
-  const resetMs = blockedUntil > now + emptyMs ? blockedUntil - now : emptyMs
-  if (claim.verdict === 'allowed') {
-    claim.waitMs = used > 1 && algorithm.isGradual ? algorithm.timeToFree(state, rule, max, 1, now) : resetMs
-  }
+  claim.resetMs = blockedUntil > now + emptyMs ? blockedUntil - now : emptyMs
+  if (isAllowed) claim.waitMs = used > 1 && algorithmOf(rule).isGradual ? timeToFree(state, claim, 1, now) : emptyMs
   claim.remaining = blockedUntil > now || used + held > max ? 0 : max - used - held
-  claim.resetMs = resetMs
   claim.receipt = now + emptyMs
   claim.generation = state.generation
-  state.expiresAt = held > 0 ? Math.max(now + resetMs, lastLeaseEnd(state) + rule.windowMs) : now + resetMs
 }
 
 /** Needs no max, which is only known with a request at hand. */
@@ -97,22 +90,22 @@ export function block(state: State, durationMs: number, now: number): void {
 
 export function amend(state: State, claim: Claim, amendment: Amendment, amount: number, now: number): void {
   const { rule, max } = claim
-  // A claim that asks for nothing brings the state up to date, and afterwards its expiry.
-  const idle = idleClaim(claim)
-  decide(state, idle, now, false)
-  const isLive = claim.generation === state.generation && state.used > 0
-  if (amendment === 'credit') {
-    if (isLive && now < claim.receipt) algorithmOf(rule).credit(state, rule, max, amount, claim.receipt, now)
+  catchUp(state, claim, now)
+  const isOwn = claim.generation === state.generation
+  const charges = amendment === 'charge' || amendment === 'release'
+  if (charges) {
+    if (amount > 0 && rule.windowMs > 0) {
+      charge(state, rule, Math.min(amount, Number.MAX_SAFE_INTEGER - state.used), false, now)
+    }
+    if (amendment === 'release' && isOwn) state.held -= Math.min(claim.cost, state.held)
+  } else if (isOwn && state.used > 0) {
+    if (amendment === 'count') state.counted += amount
+    else if (now < claim.receipt) algorithmOf(rule).credit(state, rule, max, amount, claim.receipt, now)
     state.counted = Math.min(state.counted, state.used)
-  } else if (amendment === 'count') {
-    if (isLive) state.counted = Math.min(state.counted + amount, state.used)
-    if (isLive && state.counted >= max) block(state, claim.blockMs, now)
-  } else {
-    charge(state, rule, amount, now)
-    if (amendment === 'release') release(state, claim.holder, claim.cost)
+    if (amendment === 'count' && state.counted >= max) block(state, claim.blockMs, now)
   }
-  decide(state, idle, now, false)
-  if (amendment !== 'charge' && amendment !== 'release') return
-  claim.receipt = idle.receipt
-  claim.generation = idle.generation
+  const emptyMs = expire(state, claim, now)
+  if (!charges) return
+  claim.receipt = now + emptyMs
+  claim.generation = state.generation
 }

@@ -21,7 +21,8 @@ export const slidingWindow: Algorithm = {
     if (state.used === 0) {
       state.log = [now, amount]
     } else if (segmentOf(rule, now) > segmentOf(rule, log[log.length - 2]!)) {
-      log.push(now, amount)
+      // push would make room for sixteen more numbers.
+      state.log = log.concat(now, amount)
     } else {
       log[log.length - 2] = Math.max(now, log[log.length - 2]!)
       log[log.length - 1]! += amount

@@ -14,12 +14,10 @@ export class State {
   blockedUntil = 0
   /** The part of `used` whose outcome is known to count. */
   counted = 0
-  /** The sum of the permits in `holds`. */
+  /** Permits that await their release. */
   held = 0
   /** Sliding window: pairs of a segment's last hit and its permits, oldest first. */
   log: number[] | undefined = undefined
-  /** Triples of a holder, its permits and the end of its lease. */
-  holds: number[] | undefined = undefined
 
   /** Makes it a state with nothing but these fields. */
   set(used: number, stamp: number, carry: number, generation: number, expiresAt: number): this {
@@ -29,7 +27,7 @@ export class State {
     this.generation = generation
     this.expiresAt = expiresAt
     this.blockedUntil = this.counted = this.held = 0
-    this.log = this.holds = undefined
+    this.log = undefined
     return this
   }
 
@@ -43,7 +41,6 @@ export class State {
     copy.counted = this.counted
     copy.held = this.held
     copy.log = this.log
-    copy.holds = this.holds
     return copy
   }
 }

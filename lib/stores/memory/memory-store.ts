@@ -1,5 +1,5 @@
 import { type Amendment, type Claim, copyClaim, refuses } from '../../algorithms/claim.js'
-import { amend, block, decide } from '../../algorithms/partition.js'
+import { amend, block, conclude, judge } from '../../algorithms/partition.js'
 import { State } from '../../algorithms/state.js'
 import * as schemas from '../../policy/schemas.js'
 import { validate } from '../../policy/validate.js'
@@ -69,7 +69,8 @@ class MemoryStore implements Store {
     if (slot === NO_SLOT) return false
     const now = table.clock()
     const state = table.load(slot, this.#scratch, now)
-    decide(state, claim, now, true)
+    judge(state, claim, now)
+    conclude(state, claim, now, true)
     table.save(slot, state, levelAfter(state, claim, now), now)
     return true
   }
@@ -78,21 +79,19 @@ class MemoryStore implements Store {
     const cursors = this.#cursors
     while (cursors.length < claims.length) cursors.push(new Cursor())
     const now = monotonicMs()
-    const last = claims.length - 1
     let charges = mayCharge
     let slotsLeft = room
-    // The last claim is charged as it is decided. The others are decided again once it is known that all pass.
-    for (let index = 0; index <= last; index++) {
+    for (let index = 0; index < claims.length; index++) {
       const claim = claims[index]!
       const cursor = cursors[index]!
       if (this.#openToTake(cursor, claim, now, slotsLeft > 0)) slotsLeft--
-      decide(cursor.state, claim, cursor.now, charges && index === last)
+      judge(cursor.state, claim, cursor.now)
       if (refuses(claim)) charges = false
     }
-    for (let index = 0; index <= last; index++) {
+    for (let index = 0; index < claims.length; index++) {
       const claim = claims[index]!
       const cursor = cursors[index]!
-      if (charges && index < last && claim.verdict === 'allowed') decide(cursor.state, claim, cursor.now, true)
+      conclude(cursor.state, claim, cursor.now, charges)
       this.#save(cursor, claim, levelAfter(cursor.state, claim, cursor.now))
     }
   }
@@ -129,8 +128,9 @@ class MemoryStore implements Store {
     if (!hasRoom) return false
     // A caller that is limited in an overflow partition is not freed by room that has come up since.
     const probe = copyClaim(claim, claim.cost, 0)
-    decide(cursor.state, probe, cursor.now, false)
+    judge(cursor.state, probe, cursor.now)
     if (probe.verdict !== 'allowed') return false
+    conclude(cursor.state, probe, cursor.now, false)
     cursor.save(PINNED)
     this.#open(cursor, claim, now)
     return true
@@ -147,9 +147,9 @@ class MemoryStore implements Store {
   }
 }
 
-function openOverflow(cursor: Cursor, { space, key }: Claim): void {
+function openOverflow(cursor: Cursor, { rule, space, key }: Claim): void {
   const { table, now } = cursor
-  table.overflow ??= new Table(table.clock, new Uint32Array(PINNED + 1), table.onSooner)
+  table.overflow ??= new Table(rule, new Uint32Array(PINNED + 1), table.onSooner)
   cursor.open(table.overflow, hashKey(space, key) % OVERFLOW_PARTITIONS, '', now)
 }
 

@@ -1,4 +1,6 @@
 import { State } from '../../algorithms/state.js'
+import type { Rule } from '../../policy/rule.js'
+import { monotonicMs } from '../../support/timers.js'
 import { IN_PAGE, KeyIndex, NO_SLOT, PAGE_BITS, PAGE_SIZE, pagesToKeep } from './key-index.js'
 
 /** A key's level says how much of its quota it has used. The lowest goes first when the store is full. */
@@ -30,8 +32,7 @@ export class Table {
   readonly index = new KeyIndex()
   readonly #pages: Page[] = []
   readonly #census: Uint32Array
-  /** Calendar rules run on the wall clock. */
-  readonly clock: () => number
+  readonly #rule: Rule
   /** The partitions that new keys share when the store is full. */
   overflow: Table | undefined = undefined
   /** No key expires before this. */
@@ -39,10 +40,15 @@ export class Table {
   readonly onSooner: () => void
 
   /** `census` counts keys per level, over all the tables that share it. `onSooner` hears when `soonest` falls. */
-  constructor(clock: () => number, census: Uint32Array, onSooner: () => void) {
-    this.onSooner = onSooner
-    this.clock = clock
+  constructor(rule: Rule, census: Uint32Array, onSooner: () => void) {
+    this.#rule = rule
     this.#census = census
+    this.onSooner = onSooner
+  }
+
+  /** Calendar rules run on the wall clock. */
+  clock(): number {
+    return this.#rule.calendar === undefined ? monotonicMs() : Date.now()
   }
 
   add(hash: number, key: string): number {
@@ -59,20 +65,19 @@ export class Table {
     const own = states?.[slot & IN_PAGE]
     if (own !== undefined) return own
     const at = (slot & IN_PAGE) * WORDS
-    return scratch.set(
-      words[at + USED]!,
-      expiresAt - words[at + SPAN]!,
-      words[at + CARRY]!,
-      words[at + GENERATION]!,
-      expiresAt
-    )
+    const used = words[at + USED]!
+    const stamp = expiresAt - words[at + SPAN]!
+    scratch.set(used, stamp, words[at + CARRY]!, words[at + GENERATION]!, expiresAt)
+    if (this.#rule.algorithm === 'sliding-window') scratch.log = [stamp, used]
+    return scratch
   }
 
   save(slot: number, state: State, level: number, now: number): void {
     const page = this.#pages[slot >> PAGE_BITS]!
-    const { used, carry, expiresAt } = state
-    const span = expiresAt - state.stamp
-    const isPlain = state.log === undefined && state.held === 0 && state.counted === 0 && state.blockedUntil <= now
+    const { used, carry, expiresAt, log } = state
+    // A log of one segment fits too.
+    const span = expiresAt - (log === undefined ? state.stamp : log.length === 2 ? log[0]! : Infinity)
+    const isPlain = state.held === 0 && state.counted === 0 && state.blockedUntil <= now
     if (expiresAt <= now) {
       place(page, slot, undefined, -Infinity)
     } else if (isPlain && span >= 0 && span < WORD_LIMIT && used < WORD_LIMIT && carry < WORD_LIMIT) {

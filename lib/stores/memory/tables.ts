@@ -37,7 +37,7 @@ export class Tables {
     if (rule === this.#lastRule) return this.#lastTable!
     let table = this.#byRule.get(rule.id)
     if (table === undefined) {
-      table = new Table(rule.calendar === undefined ? monotonicMs : () => Date.now(), this.#census, this.#wake)
+      table = new Table(rule, this.#census, this.#wake)
       this.#byRule.set(rule.id, table)
       this.#wake()
     }
@@ -76,8 +76,8 @@ export class Tables {
     let pages = 0
     while (pages < PAGES_PER_SLICE && this.#sweepPage()) pages++
     let delayMs = Infinity
-    for (const { soonest, overflow, clock } of this.#byRule.values()) {
-      delayMs = Math.min(delayMs, Math.min(soonest, overflow?.soonest ?? Infinity) - clock())
+    for (const table of this.#byRule.values()) {
+      delayMs = Math.min(delayMs, Math.min(table.soonest, table.overflow?.soonest ?? Infinity) - table.clock())
     }
     this.#isAsleep = this.#sweep === undefined && delayMs > SWEEP_INTERVAL_MS
     if (this.#sweep !== undefined) this.#timer.start(1)
