@@ -40,7 +40,7 @@ function charge(state: State, rule: Rule, amount: number, isHold: boolean, now: 
 function expire(state: State, claim: Claim, now: number): number {
   const emptyMs = state.used > 0 ? timeToFree(state, claim, state.used, now) : 0
   // In one process a holder cannot crash apart from its store, so its permits need no lease.
-  state.expiresAt = state.held > 0 ? Infinity : state.blockedUntil > now + emptyMs ? state.blockedUntil : now + emptyMs
+  state.expiresAt = state.held > 0 ? Infinity : Math.max(state.blockedUntil, now + emptyMs)
   return emptyMs
 }
 

@@ -6,6 +6,8 @@ import type { Policy } from './policy.js'
 
 export type Reason = Exclude<Verdict, 'allowed'> | 'queue-full' | 'queue-timeout' | 'store-unavailable' | 'closed'
 
+export type Charges = readonly Charge[]
+
 /** One policy's part in one call: the claim, and what has become of it. */
 export class Charge implements Claim {
   readonly policy: Policy
@@ -33,6 +35,8 @@ export class Charge implements Claim {
   status: 'none' | 'held' | 'spent' | 'settled' = 'none'
   /** Permits that a refund would give back. */
   spent = 0
+  /** The caller gave `max`, so the policy's does not replace it. */
+  keepsMax = false
   /** What only some charges need. */
   sequel: { grantedAt?: number; delivery?: Promise<void>; surcharge?: Charge } | undefined = undefined
 
@@ -55,9 +59,15 @@ export class Charge implements Claim {
     return this.refuses && this.waitMs >= 0 ? this.waitMs : undefined
   }
 
+  get presentMax(): number {
+    return this.keepsMax ? this.max : (this.policy.max ?? this.max)
+  }
+
   /** The same question, not yet asked, under the policy's present numbers. */
   again(cost: number = this.cost): Charge {
-    return new Charge(this.policy, this.space, this.key, this.policy.max ?? this.max, cost)
+    const charge = new Charge(this.policy, this.space, this.key, this.presentMax, cost)
+    charge.keepsMax = this.keepsMax
+    return charge
   }
 
   refuse(reason: Reason): void {
@@ -71,16 +81,18 @@ export function isOurFault(reason: Reason | undefined): boolean {
   return reason === 'store-unavailable' || reason === 'closed'
 }
 
-export function isRefused(charges: readonly Charge[]): boolean {
+export function isRefused(charges: Charges): boolean {
   for (let index = 0; index < charges.length; index++) if (charges[index]!.refuses) return true
   return false
 }
 
 /** The charge that speaks for a call: the refusal that lasts longest, else the tightest limit. */
-export function leadOf(charges: readonly Charge[]): Charge {
-  let lead = charges[0]!
-  for (let index = 1; index < charges.length; index++) if (outranks(charges[index]!, lead)) lead = charges[index]!
-  return lead
+export function leadOf(charges: Charges): Charge {
+  return charges.length === 1 ? charges[0]! : charges.reduce(outranking)
+}
+
+function outranking(a: Charge, b: Charge): Charge {
+  return outranks(b, a) ? b : a
 }
 
 function outranks(a: Charge, b: Charge): boolean {

@@ -1,9 +1,8 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import { isRecord, readAmount } from '../policy/validate.js'
 import { InvalidOption, show, UnknownName } from '../support/errors.js'
-import { whenAll } from '../support/maybe-promise.js'
-import { type Charge, leadOf, type Reason } from './charge.js'
-import type { Ledger } from './ledger.js'
+import { eachOf } from '../support/maybe-promise.js'
+import { type Charges, leadOf, type Reason } from './charge.js'
 
 /** What a policy answered. With several, it is the refusing or the tightest one. */
 export interface Decision {
@@ -36,10 +35,9 @@ export class ChargedLease implements Lease {
   readonly resetMs: number
   readonly retryAfterMs: number | undefined
   readonly reason: Reason | undefined
-  readonly #ledger: Ledger
-  readonly #charges: readonly Charge[]
+  readonly #charges: Charges
 
-  constructor(ledger: Ledger, charges: readonly Charge[]) {
+  constructor(charges: Charges) {
     const lead = leadOf(charges)
     const { refuses } = lead
     this.allowed = !refuses
@@ -47,40 +45,42 @@ export class ChargedLease implements Lease {
     this.max = lead.max
     this.remaining = lead.remaining
     this.resetMs = lead.resetMs
-    this.retryAfterMs = lead.retryAfterMs
+    this.retryAfterMs = refuses ? lead.retryAfterMs : undefined
     this.reason = refuses ? lead.reason : undefined
-    this.#ledger = ledger
     this.#charges = charges
   }
 
   release(): void | Promise<void> {
-    return whenAll(this.#charges.map((charge) => (charge.rule.windowMs > 0 ? undefined : this.#ledger.release(charge))))
+    return eachOf(this.#charges, (charge) =>
+      charge.rule.windowMs > 0 ? undefined : charge.policy.ledger.release(charge)
+    )
   }
 
   refund(): void | Promise<void> {
-    return this.#ledger.refundAll(this.#charges)
+    return this.#charges[0]!.policy.ledger.refundAll(this.#charges)
   }
 
   settle(cost: number | Readonly<Record<string, number>>): void | Promise<void> {
+    const { ledger } = this.#charges[0]!.policy
     const timed = this.#charges.filter(({ policy, rule }) => !policy.internal && rule.windowMs > 0)
     // Adding a shadow policy must not break a route.
     const enforced = timed.length > 1 ? timed.filter(({ rule }) => !rule.shadow) : timed
     if (!isRecord(cost)) {
       const amount = readAmount(cost, 'settle', 'the cost')
-      if (enforced.length < 2) return enforced[0] && this.#ledger.settle(enforced[0], amount)
+      if (enforced.length < 2) return enforced[0] && ledger.settle(enforced[0], amount)
       const names = enforced.map(({ policy }) => policy.name).join(', ')
       throw new InvalidOption('settle', `several policies apply (${names}), so give costs by name`)
     }
     // All is checked before anything is changed. A policy that skipped this call has nothing to settle.
     const changes = Object.entries(cost).map(([name, value]) => {
-      const { names } = this.#ledger
+      const { names } = ledger
       if (!names.has(name)) throw new UnknownName('settle', 'policy or limit', show(name), [...names].join(', '))
       return {
         charge: timed.find(({ policy }) => policy.name === name),
         amount: readAmount(value, 'settle', `cost.${name}`)
       }
     })
-    return whenAll(changes.map(({ charge, amount }) => charge && this.#ledger.settle(charge, amount)))
+    return eachOf(changes, ({ charge, amount }) => charge && ledger.settle(charge, amount))
   }
 
   [Symbol.dispose](): void {

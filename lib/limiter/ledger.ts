@@ -2,13 +2,24 @@ import { channel } from 'node:diagnostics_channel'
 import { type Amendment, neverFits } from '../algorithms/claim.js'
 import { memoryStore } from '../stores/memory/memory-store.js'
 import type { Store } from '../stores/store.js'
-import { ignore, type MaybePromise, whenAll } from '../support/maybe-promise.js'
-import { type Charge, isRefused } from './charge.js'
-import type { Metrics } from './metrics.js'
+import { InvalidOption } from '../support/errors.js'
+import { andThen, both, eachOf, ignore, type MaybePromise } from '../support/maybe-promise.js'
+import { type Charge, type Charges, isRefused, type Reason } from './charge.js'
+import { type Meter, Metrics } from './metrics.js'
+import type { Policy } from './policy.js'
 import type { WaitQueue } from './wait-queue.js'
 
 const refusalChannel = channel('fastify-rate-policies:refusal')
 const waitingOn = new WeakMap<Store, Map<string, Set<WaitQueue>>>()
+
+let unnamed = 0
+
+export interface Backends {
+  /** Where counters live. Default: this process's memory. */
+  store?: Store
+  /** An OpenTelemetry meter. */
+  meter?: Meter
+}
 
 type Question = 'take' | 'peek'
 
@@ -16,45 +27,56 @@ type Question = 'take' | 'peek'
 export class Ledger {
   readonly store: Store
   readonly metrics: Metrics | undefined
-  /** The names of the policies that use it. */
+  readonly policies: Policy[] = []
+  readonly queues: WaitQueue[] = []
+  /** What `settle` may name: the policies, and the throttles' limits. */
   readonly names = new Set<string>()
   /** The queues on this store that have waiters, by name. Limiters of one name share counters, and so wake each other. */
   readonly waiting: Map<string, Set<WaitQueue>>
   readonly #unanswered = new Set<Promise<void>>()
   #standIn: Store | undefined
 
-  constructor(store: Store, metrics: Metrics | undefined) {
+  /** Takes validated options. */
+  constructor(options: { store?: object; meter?: object }) {
+    const { store = memoryStore(), meter } = options as Backends
     this.store = store
-    this.metrics = metrics
+    this.metrics = meter && new Metrics(meter, this)
     this.waiting = waitingOn.get(store) ?? new Map()
     waitingOn.set(store, this.waiting)
   }
 
-  /** All or nothing. It never rejects: a store's failure becomes each policy's `onStoreError`. */
-  take<T>(charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
-    if (this.store.shared) return this.#ask('take', charges, then)
-    this.store.take(charges)
-    this.#accept('take', charges, this.store)
-    return then(charges)
+  /** The names that make up a rule's id. Unnamed limits never share counters. */
+  pathOf(name: string | undefined, place: string): string[] {
+    if (name !== undefined) return [name]
+    if (!this.store.shared) return ['', String(++unnamed)]
+    throw new InvalidOption(place, 'name is required on a shared store, where it names the counters')
   }
 
-  peek<T>(charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
+  /** All or nothing. It never rejects: a store's failure becomes each policy's `onStoreError`. */
+  take<T>(charges: Charges, then: (charges: Charges) => T): MaybePromise<T> {
+    if (this.store.shared) return this.#ask('take', charges, then)
+    return then(this.takeNow(charges))
+  }
+
+  /** For a store that is not shared. */
+  takeNow(charges: Charges): Charges {
+    this.store.take(charges)
+    this.#accept('take', charges, this.store)
+    return charges
+  }
+
+  peek<T>(charges: Charges, then: (charges: Charges) => T): MaybePromise<T> {
     for (const charge of charges) charge.blockMs = 0
     return this.#ask('peek', charges, then)
   }
 
   /** Adds a call's final answer to the tallies. */
-  record(charges: readonly Charge[], request?: unknown): void {
+  record(charges: Charges, request?: unknown): void {
     const refused = isRefused(charges)
     for (let index = 0; index < charges.length; index++) {
-      const { policy, reason, rule, waitMs } = charges[index]!
-      if (!refused && (reason === undefined || rule.shadow)) policy.allowed++
-      if (reason === undefined) continue
-      if (rule.shadow) policy.shadowRefused++
-      else policy.refusals[reason]++
-      if (!refusalChannel.hasSubscribers) continue
-      const retryAfterMs = waitMs < 0 ? undefined : waitMs
-      refusalChannel.publish({ policy: policy.name, reason, retryAfterMs, shadow: rule.shadow, request })
+      const charge = charges[index]!
+      if (!refused) charge.policy.allowed++
+      if (charge.reason !== undefined) recordRefusal(charge, charge.reason, request)
     }
   }
 
@@ -64,14 +86,14 @@ export class Ledger {
     if (charge.rule.windowMs > 0) {
       charge.status = 'spent'
       charge.spent = cost
-      const delivery = this.#amend(charge, 'release', cost, cost < charge.cost)
+      const delivery = this.#amend(charge, 'release', cost)
       if (delivery) charge.sequel = { delivery }
       return delivery
     }
     charge.status = 'none'
     charge.policy.active--
     this.metrics?.leaseEnded(charge)
-    return this.#amend(charge, 'release', 0, true)
+    return this.#amend(charge, 'release', 0)
   }
 
   refund(charge: Charge): MaybePromise<void> {
@@ -79,11 +101,11 @@ export class Ledger {
     const step = charge.status === 'held' ? this.release(charge, 0) : this.#credit(charge, charge.spent)
     charge.status = 'none'
     const surcharge = charge.sequel?.surcharge
-    return surcharge === undefined ? step : whenAll([step, this.refund(surcharge)])
+    return surcharge === undefined ? step : both(step, this.refund(surcharge))
   }
 
-  refundAll(charges: readonly Charge[]): MaybePromise<void> {
-    return whenAll(charges.map((charge) => this.refund(charge)))
+  refundAll(charges: Charges): MaybePromise<void> {
+    return eachOf(charges, (charge) => this.refund(charge))
   }
 
   settle(charge: Charge, cost: number): MaybePromise<void> {
@@ -101,7 +123,7 @@ export class Ledger {
   count(charge: Charge): MaybePromise<void> {
     if (charge.status === 'none' || charge.policy.blockMs === 0) return
     charge.blockMs = charge.policy.blockMs
-    return this.#amend(charge, 'count', charge.spent + (charge.sequel?.surcharge?.spent ?? 0), false)
+    return this.#amend(charge, 'count', charge.spent + (charge.sequel?.surcharge?.spent ?? 0))
   }
 
   /** Rejects if the store fails. What stands in for it meanwhile is told too. */
@@ -124,7 +146,7 @@ export class Ledger {
     for (const each of [...(this.waiting.get(queue?.name ?? name) ?? [])]) each.find(charge)?.serve()
   }
 
-  #ask<T>(question: Question, charges: readonly Charge[], then: (charges: readonly Charge[]) => T): MaybePromise<T> {
+  #ask<T>(question: Question, charges: Charges, then: (charges: Charges) => T): MaybePromise<T> {
     const askedAt = this.metrics === undefined ? 0 : performance.now()
     const onAnswer = (): T => {
       if (pending) this.metrics?.storeAnswered(askedAt)
@@ -139,36 +161,37 @@ export class Ledger {
     })
   }
 
-  #accept(question: Question, charges: readonly Charge[], store: Store): void {
-    let charged = question === 'take'
+  #accept(question: Question, charges: Charges, store: Store): void {
+    let isCharged = question === 'take'
     for (let index = 0; index < charges.length; index++) {
       const charge = charges[index]!
       charge.store = store
       if (charge.verdict === 'allowed') continue
       charge.reason = charge.verdict
-      if (!charge.rule.shadow) charged = false
+      isCharged &&= charge.rule.shadow
     }
-    if (!charged) return
-    for (let index = 0; index < charges.length; index++) {
+    for (let index = 0; isCharged && index < charges.length; index++) {
       const charge = charges[index]!
-      if (charge.reason === undefined) this.#grant(charge)
+      if (charge.reason !== undefined) continue
+      if (charge.rule.holds) {
+        this.#hold(charge)
+      } else {
+        charge.status = 'spent'
+        charge.spent = charge.cost
+      }
     }
   }
 
-  #grant(charge: Charge): void {
-    if (!charge.rule.holds) {
-      charge.status = 'spent'
-      charge.spent = charge.cost
-    } else if (charge.rule.windowMs > 0) {
-      charge.status = 'held'
-    } else if (charge.cost > 0) {
-      charge.status = 'held'
+  #hold(charge: Charge): void {
+    if (charge.rule.windowMs === 0) {
+      if (charge.cost === 0) return
       charge.policy.active++
       if (this.metrics !== undefined) charge.sequel = { grantedAt: performance.now() }
     }
+    charge.status = 'held'
   }
 
-  #failOver(question: Question, charges: readonly Charge[]): void {
+  #failOver(question: Question, charges: Charges): void {
     this.metrics?.storeFailed()
     for (const charge of charges) {
       const mode = charge.policy.onStoreError
@@ -193,9 +216,7 @@ export class Ledger {
     if (amount === 0 || charge.rule.windowMs !== charge.policy.rule.windowMs) return
     charge.spent -= amount
     // The receipt comes with the store's answer to the release.
-    const delivery = charge.sequel?.delivery
-    if (delivery) return delivery.then(() => this.#amend(charge, 'credit', amount, true))
-    return this.#amend(charge, 'credit', amount, true)
+    return andThen(charge.sequel?.delivery, () => this.#amend(charge, 'credit', amount))
   }
 
   /** The extra cost may fall in a later window than the first, so it gets a receipt of its own. */
@@ -205,23 +226,33 @@ export class Ledger {
     surcharge.status = 'spent'
     surcharge.spent = amount
     charge.sequel = { ...charge.sequel, surcharge }
-    const delivery = this.#amend(surcharge, 'charge', amount, false)
+    const delivery = this.#amend(surcharge, 'charge', amount)
     if (delivery) surcharge.sequel = { delivery }
     return delivery
   }
 
   /** Never rejects: the store reports its own outage, and sends later what it can. */
-  #amend(charge: Charge, amendment: Amendment, amount: number, freesPermits: boolean): MaybePromise<void> {
-    const { policy } = charge
-    charge.rule = policy.rule
-    charge.max = policy.max ?? charge.max
+  #amend(charge: Charge, amendment: Amendment, amount: number): MaybePromise<void> {
+    charge.rule = charge.policy.rule
+    charge.max = charge.presentMax
     const pending = charge.store!.amend(charge, amendment, amount)
-    if (freesPermits) this.#wake(charge)
-    if (!pending) return
+    if (amendment === 'credit' || (amendment === 'release' && amount < charge.cost)) this.#wake(charge)
+    if (pending) return this.#track(pending)
+  }
+
+  #track(pending: Promise<void>): Promise<void> {
     const answered: Promise<void> = pending
       .then(ignore, () => this.metrics?.storeFailed())
       .then(() => void this.#unanswered.delete(answered))
     this.#unanswered.add(answered)
     return answered
   }
+}
+
+function recordRefusal({ policy, rule, waitMs }: Charge, reason: Reason, request: unknown): void {
+  if (rule.shadow) policy.shadowRefused++
+  else policy.refusals[reason]++
+  if (!refusalChannel.hasSubscribers) return
+  const retryAfterMs = waitMs < 0 ? undefined : waitMs
+  refusalChannel.publish({ policy: policy.name, reason, retryAfterMs, shadow: rule.shadow, request })
 }

@@ -3,18 +3,17 @@ import { readKey, Space } from '../policy/key.js'
 import { ruleId, validateLimit } from '../policy/rule.js'
 import type { AcquireOptions, AlgorithmOptions, LimiterChanges } from '../policy/schemas.js'
 import * as schemas from '../policy/schemas.js'
-import { type Clean, isRecord, readAmount, validate } from '../policy/validate.js'
+import { isRecord, readAmount, validate } from '../policy/validate.js'
 import { Closed, InvalidOption, NotSynchronous } from '../support/errors.js'
-import { andThen, type MaybePromise } from '../support/maybe-promise.js'
+import { andThen } from '../support/maybe-promise.js'
 import { admit } from './admit.js'
-import { Charge } from './charge.js'
+import { Charge, type Charges } from './charge.js'
 import { ChargedLease, type Decision, type Lease } from './lease.js'
-import type { Ledger } from './ledger.js'
-import type { Policy, PolicyStats } from './policy.js'
-import { createLedger, createPolicy, namesOf, type Services } from './setup.js'
+import { type Backends, Ledger } from './ledger.js'
+import { Policy, type PolicyStats } from './policy.js'
 import { markAhead, nextOrder } from './ticket.js'
 
-export type LimiterOptions = AlgorithmOptions & Omit<Static<typeof schemas.limiter>, keyof Services> & Services
+export type LimiterOptions = AlgorithmOptions & Omit<Static<typeof schemas.limiter>, keyof Backends> & Backends
 
 /** One policy, without HTTP. */
 export interface Limiter<Key = string | number> {
@@ -43,14 +42,12 @@ export function createLimiter(options: LimiterOptions): Limiter {
       'maxHold is for routes, where it counts from the response. Release the lease yourself'
     )
   }
-  const ledger = createLedger(spec)
-  const id = ruleId(namesOf(spec.name, ledger.store, place), spec)
-  const policy = createPolicy(ledger, spec.name ?? 'default', id, spec)
+  const ledger = new Ledger(spec)
+  const id = ruleId(ledger.pathOf(spec.name, place), spec)
+  const policy = new Policy(ledger, spec.name ?? 'default', id, spec)
   const locate: Locate = (key, max, cost) => new Charge(policy, Space.custom, readKey(key, place, 'the key'), max, cost)
-  return new PolicyLimiter(ledger, policy, place, locate, () => ledger.metrics?.close())
+  return new PolicyLimiter(policy, place, locate, () => ledger.metrics?.close())
 }
-
-const NO_OPTIONS: Clean<AcquireOptions> = {}
 
 /** Checks a caller's key, and makes the charge for its partition. */
 export type Locate = (key: unknown, max: number, cost: number) => Charge
@@ -63,8 +60,8 @@ export class PolicyLimiter implements Limiter<unknown> {
   readonly #onClose: (() => void) | undefined
   #closed = false
 
-  constructor(ledger: Ledger, policy: Policy, place: string, locate: Locate, onClose?: () => void) {
-    this.#ledger = ledger
+  constructor(policy: Policy, place: string, locate: Locate, onClose?: () => void) {
+    this.#ledger = policy.ledger
     this.#policy = policy
     this.#place = place
     this.#locate = locate
@@ -73,12 +70,10 @@ export class PolicyLimiter implements Limiter<unknown> {
 
   acquire(key: unknown, options?: AcquireOptions): Promise<Lease> {
     try {
-      const { cost, max, signal, maxWait } =
-        options === undefined ? NO_OPTIONS : validate(schemas.acquire, options, this.#place)
-      const charges = [this.#charge(key, cost, max)]
-      if (signal === undefined && this.#policy.queue === undefined)
-        return Promise.resolve(this.#ledger.take(charges, this.#lease))
-      return Promise.resolve(this.#admit(charges, max, maxWait, signal))
+      if (options === undefined && !this.#ledger.store.shared && this.#policy.queue === undefined) {
+        return Promise.resolve(this.acquireSync(key))
+      }
+      return this.#acquire(key, options)
     } catch (error) {
       return Promise.reject(error)
     }
@@ -87,15 +82,15 @@ export class PolicyLimiter implements Limiter<unknown> {
   acquireSync(key: unknown, cost?: number): Lease {
     if (this.#ledger.store.shared) throw new NotSynchronous(this.#place)
     const charges = [this.#charge(key, cost, undefined)]
-    if (this.#policy.queue === undefined) return this.#ledger.take(charges, this.#lease) as Lease
-    return this.#lease(admit(this.#ledger, charges, { order: nextOrder(), maxWaitMs: 0 }) as Charge[])
+    if (this.#policy.queue !== undefined) markAhead(charges, { order: nextOrder() })
+    return leaseOf(this.#ledger.takeNow(charges))
   }
 
   async peek(key: unknown, options: Pick<AcquireOptions, 'cost' | 'max'> = {}): Promise<Decision> {
     const { cost, max } = validate(schemas.acquire, options, this.#place)
     const charges = [this.#charge(key, cost, max)]
     markAhead(charges, { order: Infinity })
-    return this.#ledger.peek(charges, () => ({ ...new ChargedLease(this.#ledger, charges) }))
+    return this.#ledger.peek(charges, () => ({ ...new ChargedLease(charges) }))
   }
 
   async reset(key: unknown): Promise<void> {
@@ -133,32 +128,37 @@ export class PolicyLimiter implements Limiter<unknown> {
     await this.#ledger.flush()
   }
 
-  readonly #lease = (charges: readonly Charge[]): Lease => {
-    this.#ledger.record(charges)
-    return new ChargedLease(this.#ledger, charges)
-  }
-
-  #admit(
-    charges: Charge[],
-    max: number | undefined,
-    maxWaitMs: number | undefined,
-    signal: AbortSignal | undefined
-  ): MaybePromise<Lease> {
+  #acquire(key: unknown, options: AcquireOptions | undefined): Promise<Lease> {
+    const clean = options === undefined ? undefined : validate(schemas.acquire, options, this.#place)
+    const charges = [this.#charge(key, clean?.cost, clean?.max)]
+    const signal = clean?.signal
+    if (signal === undefined && this.#policy.queue === undefined)
+      return Promise.resolve(this.#ledger.take(charges, leaseOf))
     signal?.throwIfAborted()
-    const { policy, space, key, cost } = charges[0]!
-    const renew = max === undefined ? undefined : (): Charge[] => [new Charge(policy, space, key, max, cost)]
-    return andThen(admit(this.#ledger, charges, { order: nextOrder(), maxWaitMs, signal, renew }), this.#lease)
+    return Promise.resolve(andThen(admit(charges, { order: nextOrder(), maxWaitMs: clean?.maxWait, signal }), leaseOf))
   }
 
-  #charge(key: unknown, cost: unknown, max: number | undefined = this.#policy.max): Charge {
+  #charge(key: unknown, cost: unknown, ownMax: number | undefined): Charge {
     this.#assertOpen()
+    const max = ownMax ?? this.#policy.max
     if (max === undefined) {
       throw new InvalidOption(this.#place, 'its max is a function of the request, so pass { max } to acquire or peek')
     }
-    return this.#locate(key, max, cost === undefined ? this.#policy.cost : readAmount(cost, this.#place, 'cost'))
+    const charge = this.#locate(
+      key,
+      max,
+      cost === undefined ? this.#policy.cost : readAmount(cost, this.#place, 'cost')
+    )
+    charge.keepsMax = ownMax !== undefined
+    return charge
   }
 
   #assertOpen(): void {
     if (this.#closed) throw new Closed(this.#place)
   }
+}
+
+function leaseOf(charges: Charges): Lease {
+  charges[0]!.policy.ledger.record(charges)
+  return new ChargedLease(charges)
 }

@@ -1,122 +1,141 @@
-import type { Policy } from './policy.js'
+import { monotonicMs, Timer } from '../support/timers.js'
+import { type Charge, type Charges, isRefused } from './charge.js'
+import type { WaitQueue } from './wait-queue.js'
+import type { Waiter } from './waiter.js'
+import { WaiterList } from './waiter-list.js'
 
-/** Higher priority first, then the lower order. */
-export interface Turn {
-  readonly priority: number
-  readonly order: number
-}
+// Other processes free permits without telling us, so on a shared store the first waiter asks again this often.
+const CONCURRENCY_POLL_MS = 25
+const RATE_POLL_MS = 250
+const MOST_POLLS_PER_MS = 10
+const MOST_ASKED_AT_ONCE = 64
+const OUTAGE_PATIENCE_MS = 30_000
 
-export interface Member extends Turn {
-  previous: this | undefined
-  next: this | undefined
-  /** Its share of the queue's limit. */
-  weight: number
-  /** The permits it waits for, by each policy's queueIndex. */
-  costs: readonly number[]
-}
+/** Serves one partition's waiters in order, and stops at the first that does not fit. */
+export class Line {
+  readonly queue: WaitQueue
+  readonly waiters = new WaiterList()
+  readonly #id: string
+  readonly #timer = new Timer(() => this.serve(), true)
+  /** Set while a shared store is being asked for the first waiters. */
+  round: Promise<void> | undefined
+  #serving = false
+  #servesAgain = false
+  #wakeIsDue = false
+  /** How many waiters the last answer left room for. A shared store is asked for that many at once. */
+  #room = 1
+  #downSince: number | undefined
 
-interface Level<M> {
-  readonly priority: number
-  first: M | undefined
-  last: M | undefined
-  readonly costs: number[]
-}
-
-const LEVELS_SUMMED = 100
-
-export function precedes(a: Turn, b: Turn): boolean {
-  return a.priority === b.priority ? a.order < b.order : a.priority > b.priority
-}
-
-/** The waiters of one partition, in the order of serving: a linked list for each priority. */
-export class Line<M extends Member> {
-  weight = 0
-  /** Lowest priority first, so that the level that empties most often is the cheapest to drop. */
-  readonly #levels: Level<M>[] = []
-
-  get first(): M | undefined {
-    return this.#levels[this.#levels.length - 1]?.first
+  constructor(queue: WaitQueue, id: string) {
+    this.queue = queue
+    this.#id = id
   }
 
-  get last(): M | undefined {
-    return this.#levels[0]?.last
+  add(waiter: Waiter, refusal: Charge): void {
+    this.waiters.add(waiter)
+    this.queue.size++
+    if (this.waiters.first !== waiter) return
+    // A release that came while a shared store's refusal was on its way found no line to wake.
+    if (this.queue.ledger.store.shared) this.#serveSoon()
+    else this.#sleep(refusal)
   }
 
-  *[Symbol.iterator](): Generator<M, void> {
-    for (let index = this.#levels.length - 1; index >= 0; index--) {
-      for (let member = this.#levels[index]!.first; member !== undefined; member = member.next) yield member
+  remove(waiter: Waiter): void {
+    const wasFirst = this.waiters.first === waiter
+    this.waiters.remove(waiter)
+    this.queue.size--
+    if (this.waiters.first === undefined) {
+      this.#timer.stop()
+      this.queue.forget(this.#id)
+    } else if (wasFirst && !waiter.isAsking) {
+      // The next one may fit.
+      this.#serveSoon()
     }
   }
 
-  /** The permits wanted by all of this priority or higher. Past LEVELS_SUMMED priorities it is a lower bound. */
-  costFrom(priority: number, policy: Policy): number {
-    let total = 0
-    const start = this.#indexOf(priority)
-    for (let index = start; index < Math.min(this.#levels.length, start + LEVELS_SUMMED); index++) {
-      total += this.#levels[index]!.costs[policy.queueIndex] ?? 0
+  /** Many waiters often leave together, so ask once when they have. */
+  #serveSoon(): void {
+    if (this.#wakeIsDue) return
+    this.#wakeIsDue = true
+    queueMicrotask(() => {
+      this.#wakeIsDue = false
+      this.serve()
+    })
+  }
+
+  /** Asks again when the refusal of the first waiter may have ended. */
+  #sleep(refusal: Charge): void {
+    let delayMs = refusal.waitMs < 0 ? Infinity : refusal.waitMs
+    if (this.queue.ledger.store.shared) {
+      const pollMs = refusal.rule.windowMs === 0 && refusal.reason === 'limit' ? CONCURRENCY_POLL_MS : RATE_POLL_MS
+      delayMs = Math.min(delayMs, Math.max(pollMs, this.queue.lines.size / MOST_POLLS_PER_MS))
     }
-    return total
+    if (delayMs === Infinity || this.waiters.first === undefined) this.#timer.stop()
+    else this.#timer.start(delayMs)
   }
 
-  add(member: M): void {
-    const index = this.#indexOf(member.priority)
-    if (this.#levels[index]?.priority !== member.priority) {
-      this.#levels.splice(index, 0, { priority: member.priority, first: undefined, last: undefined, costs: [] })
+  serve(): void {
+    this.#servesAgain = true
+    if (this.#serving) return
+    this.#serving = true
+    while (this.#servesAgain && this.waiters.first !== undefined) {
+      this.#servesAgain = false
+      const group = this.#nextGroup()
+      const answers = group.map((waiter) => waiter.ask())
+      if (answers.some((answer) => answer instanceof Promise)) {
+        this.round = Promise.all(answers).then((charges) => {
+          this.round = undefined
+          this.#deliver(group, charges)
+          this.#serving = false
+          if (this.#servesAgain) this.serve()
+        })
+        return
+      }
+      this.#deliver(group, answers as Charges[])
     }
-    const level = this.#levels[index]!
-    // A newcomer belongs at one end, and a waiter that comes back or over from another line near one.
-    let previous = level.last
-    let next = level.first
-    while (previous !== undefined && previous.order > member.order && next!.order < member.order) {
-      previous = previous.previous
-      next = next!.next
+    this.#serving = false
+  }
+
+  revise(): void {
+    for (const waiter of [...this.waiters]) waiter.revise()
+    this.serve()
+  }
+
+  #nextGroup(): Waiter[] {
+    const group = [this.waiters.first!]
+    for (let next = group[0]!.next; next !== undefined && group.length < this.#room; next = next.next) group.push(next)
+    return group
+  }
+
+  /** If a waiter stays, those behind it give back what they got, as nobody may overtake. */
+  #deliver(group: readonly Waiter[], answers: readonly Charges[]): void {
+    let refusal: Charge | undefined
+    for (let index = 0; index < group.length; index++) {
+      const waiter = group[index]!
+      const charges = answers[index]!
+      if (refusal === undefined) refusal = waiter.receive(charges)
+      else waiter.giveBack(charges)
     }
-    if (previous !== undefined && previous.order > member.order) previous = next!.previous
-    next = previous === undefined ? level.first : previous.next
-    this.#join(level, previous, member)
-    this.#join(level, member, next)
-    this.#tally(level, member, 1)
-  }
-
-  remove(member: M): void {
-    const index = this.#indexOf(member.priority)
-    const level = this.#levels[index]!
-    this.#join(level, member.previous, member.next)
-    member.previous = member.next = undefined
-    this.#tally(level, member, -1)
-    if (level.first === undefined) this.#levels.splice(index, 1)
-  }
-
-  /** Lets `change` alter a member's weight and costs. */
-  reweigh(member: M, change: () => void): void {
-    const level = this.#levels[this.#indexOf(member.priority)]!
-    this.#tally(level, member, -1)
-    change()
-    this.#tally(level, member, 1)
-  }
-
-  #join(level: Level<M>, previous: M | undefined, next: M | undefined): void {
-    if (previous === undefined) level.first = next
-    else previous.next = next
-    if (next === undefined) level.last = previous
-    else next.previous = previous
-  }
-
-  #tally({ costs }: Level<M>, member: M, sign: number): void {
-    this.weight += sign * member.weight
-    for (let index = 0; index < member.costs.length; index++) {
-      costs[index] = (costs[index] ?? 0) + sign * (member.costs[index] ?? 0)
+    const last = answers[answers.length - 1]!
+    if (this.queue.ledger.store.shared) {
+      const fits = last.map(({ cost, remaining }) => (cost > 0 ? Math.floor(remaining / cost) : Infinity))
+      this.#room = refusal !== undefined || isRefused(last) ? 1 : Math.min(...fits, MOST_ASKED_AT_ONCE)
+      this.#watchOutage(refusal?.reason === 'store-unavailable')
     }
+    if (refusal === undefined) this.#servesAgain = true
+    else this.#sleep(refusal)
   }
 
-  #indexOf(priority: number): number {
-    let low = 0
-    let high = this.#levels.length
-    while (low < high) {
-      const middle = (low + high) >> 1
-      if (this.#levels[middle]!.priority < priority) low = middle + 1
-      else high = middle
+  get isStoreDown(): boolean {
+    return this.#downSince !== undefined
+  }
+
+  #watchOutage(isDown: boolean): void {
+    const now = monotonicMs()
+    this.#downSince = isDown ? (this.#downSince ?? now) : undefined
+    if (this.#downSince === undefined || now - this.#downSince < OUTAGE_PATIENCE_MS) return
+    for (const waiter of [...this.waiters]) {
+      if (now - waiter.joinedAt >= OUTAGE_PATIENCE_MS) waiter.refuse('store-unavailable')
     }
-    return low
   }
 }

@@ -1,7 +1,7 @@
-import type { Store } from '../stores/store.js'
 import type { Unsubscribe } from '../support/shared-listener.js'
 import { monotonicMs } from '../support/timers.js'
 import type { Charge } from './charge.js'
+import type { Ledger } from './ledger.js'
 import type { Policy } from './policy.js'
 import type { WaitQueue } from './wait-queue.js'
 
@@ -33,8 +33,7 @@ const SECONDS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5
 
 /** Counts are read from the tallies when the meter collects, so a plain request pays nothing for them. */
 export class Metrics {
-  readonly policies = new Set<Policy>()
-  readonly queues = new Set<WaitQueue>()
+  readonly #policies: readonly Policy[]
   readonly #meter: Meter
   readonly #stops: Unsubscribe[] = []
   readonly #leaseDuration: Histogram
@@ -45,7 +44,8 @@ export class Metrics {
   #storeErrors = 0
   #isStoreDown = false
 
-  constructor(meter: Meter, store: Store) {
+  constructor(meter: Meter, { store, policies, queues }: Ledger) {
+    this.#policies = policies
     this.#meter = meter
     this.#leaseDuration = this.#histogram('lease.duration', 'How long concurrency permits were held')
     this.#timeInQueue = this.#histogram('time_in_queue', 'How long requests waited in a queue')
@@ -69,7 +69,7 @@ export class Metrics {
       if (policy.rule.windowMs === 0) observe(policy.active)
     })
     this.#observe('level', 'queued_requests', 'Requests and outbound calls that are waiting', (observe) => {
-      for (const queue of this.queues) observe(queue.size, { [queue.outbound ? 'throttle' : 'policy']: queue.name })
+      for (const queue of queues) observe(queue.size, { [queue.outbound ? 'throttle' : 'policy']: queue.name })
     })
     this.#observe('total', 'store.errors', 'Calls that the store failed', (observe) => observe(this.#storeErrors))
     this.#observe('level', 'store.fallback', '1 while the store is down', (observe) => observe(+this.#isStoreDown))
@@ -130,7 +130,7 @@ export class Metrics {
     read: (policy: Policy, observe: Observe) => void
   ): void {
     this.#observe(kind, name, description, (observe) => {
-      for (const policy of this.policies)
+      for (const policy of this.#policies)
         read(policy, (value, more) => observe(value, { policy: policy.name, ...more }))
     })
   }

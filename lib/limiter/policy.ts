@@ -1,7 +1,8 @@
 import { compileRule, type Rule, type Shape } from '../policy/rule.js'
 import type { StoreErrorMode } from '../policy/schemas.js'
 import type { Reason } from './charge.js'
-import type { WaitQueue } from './wait-queue.js'
+import type { Ledger } from './ledger.js'
+import { type QueueOptions, WaitQueue } from './wait-queue.js'
 
 /** Validated options, as far as the engine needs them. */
 export interface PolicySpec extends Shape {
@@ -9,6 +10,7 @@ export interface PolicySpec extends Shape {
   max: number | undefined
   cost?: number
   block?: number
+  queue?: QueueOptions
   /** Only some outcomes count, so an overrun by calls that are still running must not block. */
   countsOutcomes?: boolean
   shadow?: boolean
@@ -34,6 +36,7 @@ const DEFAULT_MAX_HOLD_MS = 300_000
 
 /** A named limit and its tallies. */
 export class Policy {
+  readonly ledger: Ledger
   readonly name: string
   readonly queue: WaitQueue | undefined
   /** Its place among the policies that share its queue. */
@@ -43,10 +46,10 @@ export class Policy {
   /** What starts a block: overrunning the limit, overrunning its queue, or counted outcomes that reach max. */
   readonly blocksOn: 'limit' | 'queue' | 'count'
   readonly internal: boolean
-  spec: PolicySpec
-  rule: Rule
+  spec!: PolicySpec
+  rule!: Rule
   max: number | undefined
-  cost: number
+  cost!: number
 
   allowed = 0
   shadowRefused = 0
@@ -61,26 +64,28 @@ export class Policy {
     closed: 0
   }
 
-  constructor(name: string, id: string, spec: PolicySpec, queue?: WaitQueue) {
+  /** A throttle's policies share its queue, and have no tallies of their own. */
+  constructor(ledger: Ledger, name: string, id: string, spec: PolicySpec, throttleQueue?: WaitQueue) {
+    this.ledger = ledger
     this.name = name
-    this.queue = spec.shadow ? undefined : queue
-    this.queueIndex = queue?.enrol() ?? 0
+    this.queue = spec.queue && !spec.shadow ? new WaitQueue(ledger, name, spec.queue) : throttleQueue
+    this.queueIndex = this.queue?.enrol() ?? 0
     this.onStoreError = spec.onStoreError ?? 'local'
-    this.cost = spec.cost ?? 1
     this.blockMs = spec.block ?? 0
     this.blocksOn = spec.countsOutcomes ? 'count' : this.queue ? 'queue' : 'limit'
     this.internal = spec.internal ?? false
-    this.spec = spec
-    this.max = spec.max
-    this.rule = this.#compile(id)
+    this.update(spec, id)
+    if (!this.internal) ledger.names.add(name)
+    if (throttleQueue === undefined) ledger.policies.push(this)
   }
 
   /** The counters stay, so the new numbers apply to what was already spent. */
-  update(spec: PolicySpec): void {
+  update(spec: PolicySpec, id: string = this.rule.id): void {
+    const holds = spec.algorithm === 'concurrency' || spec.untilDelivered === true
     this.spec = spec
     this.max = spec.max
     this.cost = spec.cost ?? 1
-    this.rule = this.#compile(this.rule.id)
+    this.rule = compileRule(id, spec, { holds, shadow: spec.shadow ?? false, queued: this.queue !== undefined })
   }
 
   get maxHoldMs(): number {
@@ -91,11 +96,5 @@ export class Policy {
     const { allowed, shadowRefused, active } = this
     const refused = Object.values(this.refusals).reduce((sum, count) => sum + count)
     return { allowed, refused, shadowRefused, queued: this.queue?.size ?? 0, active }
-  }
-
-  #compile(id: string): Rule {
-    const { algorithm, untilDelivered = false, shadow = false } = this.spec
-    const holds = algorithm === 'concurrency' || untilDelivered
-    return compileRule(id, this.spec, { holds, shadow, queued: this.queue !== undefined })
   }
 }

@@ -1,7 +1,7 @@
 import type { Unsubscribe } from '../support/shared-listener.js'
-import type { Charge } from './charge.js'
-import { precedes, type Turn } from './line.js'
+import type { Charge, Charges } from './charge.js'
 import type { WaitQueue } from './wait-queue.js'
+import { precedes } from './waiter-list.js'
 
 /** How one call may wait. */
 export interface Ticket {
@@ -17,9 +17,9 @@ export interface Ticket {
   /** Another way to cancel. The wait then rejects with undefined. */
   watch?(cancel: () => void): Unsubscribe
   /** Gives up the permits that the call took earlier, and returns the charges that will take them again. */
-  surrender?(): readonly Charge[]
+  surrender?(): Charges
   /** The charges for the next attempt, where they may be other than the same again. */
-  renew?(): readonly Charge[]
+  renew?(): Charges
 }
 
 let lastOrder = 0
@@ -28,18 +28,14 @@ export function nextOrder(): number {
   return ++lastOrder
 }
 
-export function turnOf(ticket: Ticket, queue: WaitQueue): Turn {
-  return { priority: ticket.priority ?? 0, order: queue.newestFirst ? -ticket.order : ticket.order }
-}
-
 /** Tells each charge what the waiters before it want. Returns true if that has grown. */
-export function markAhead(charges: readonly Charge[], ticket: Ticket, skipped?: WaitQueue): boolean {
+export function markAhead(charges: Charges, ticket: Ticket, skipped?: WaitQueue): boolean {
   let hasGrown = false
   for (const charge of charges) {
     const { policy } = charge
     const line = policy.queue === skipped ? undefined : policy.queue?.find(charge)
     if (line === undefined || charge.cost === 0) continue
-    const turn = turnOf(ticket, line.queue)
+    const turn = line.queue.turnOf(ticket)
     const ahead = precedes(line.waiters.first!, turn) ? line.waiters.costFrom(turn.priority, policy) : 0
     hasGrown ||= ahead > charge.ahead
     charge.ahead = ahead
@@ -48,7 +44,7 @@ export function markAhead(charges: readonly Charge[], ticket: Ticket, skipped?: 
 }
 
 /** The refusal to wait for: the longest, and `preferred`'s if it has one. Undefined if one of them cannot be waited for. */
-export function refusalToWaitFor(charges: readonly Charge[], preferred?: WaitQueue): Charge | undefined {
+export function refusalToWaitFor(charges: Charges, preferred?: WaitQueue): Charge | undefined {
   let chosen: Charge | undefined
   for (const charge of charges) {
     if (!charge.refuses) continue
@@ -61,11 +57,6 @@ export function refusalToWaitFor(charges: readonly Charge[], preferred?: WaitQue
   return chosen
 }
 
-export function renew(charges: readonly Charge[], ticket: Ticket): readonly Charge[] {
+export function renew(charges: Charges, ticket: Ticket): Charges {
   return ticket.renew?.() ?? charges.map((charge) => charge.again())
-}
-
-/** A waiter's share of its queue's limit. */
-export function weightOf({ policy, cost }: Charge): number {
-  return policy.queue!.outbound ? 1 : Math.max(1, cost)
 }

@@ -1,6 +1,8 @@
-import type { Charge } from './charge.js'
+import type { Charge, Charges } from './charge.js'
 import type { Ledger } from './ledger.js'
-import { ServedLine } from './served-line.js'
+import { Line } from './line.js'
+import type { Ticket } from './ticket.js'
+import type { Turn } from './waiter-list.js'
 
 export interface QueueOptions {
   limit: number
@@ -23,7 +25,7 @@ export class WaitQueue {
   readonly outbound: boolean
   /** The cap on waiters over all partitions. */
   readonly capacity: number
-  readonly lines = new Map<string, ServedLine>()
+  readonly lines = new Map<string, Line>()
   size = 0
   closed = false
   #policies = 0
@@ -36,6 +38,7 @@ export class WaitQueue {
     this.maxWaitMs = options.maxWait ?? (outbound ? Infinity : DEFAULT_MAX_WAIT_MS)
     this.outbound = outbound
     this.capacity = Math.min(Math.max(options.limit, WAITERS_OVER_ALL_PARTITIONS), MOST_WAITERS)
+    ledger.queues.push(this)
   }
 
   /** Returns the new policy's queueIndex. */
@@ -43,15 +46,37 @@ export class WaitQueue {
     return this.#policies++
   }
 
-  find(charge: Charge): ServedLine | undefined {
+  find(charge: Charge): Line | undefined {
     return this.size === 0 ? undefined : this.lines.get(lineId(charge))
   }
 
-  open(charge: Charge): ServedLine {
+  turnOf({ priority = 0, order }: Ticket): Turn {
+    return { priority, order: this.newestFirst ? -order : order }
+  }
+
+  /** A waiter's share of the limit. */
+  weightOf({ cost }: Charge): number {
+    return this.outbound ? 1 : Math.max(1, cost)
+  }
+
+  /** The charge that names a call's line. A throttle's later charges may be on other partitions. */
+  firstOf(charges: Charges): Charge {
+    return charges.find(({ policy }) => policy.queue === this)!
+  }
+
+  hasRoomFor(charge: Charge): boolean {
+    const taken = this.find(charge)?.waiters.weight ?? 0
+    const weight = this.weightOf(charge)
+    // Newest-first makes its own room, by refusing the oldest.
+    if (this.newestFirst) return weight <= this.limit && (this.size < this.capacity || taken >= this.limit)
+    return taken + weight <= this.limit && this.size < this.capacity
+  }
+
+  open(charge: Charge): Line {
     const id = lineId(charge)
     let line = this.lines.get(id)
     if (line === undefined) {
-      line = new ServedLine(this, id)
+      line = new Line(this, id)
       this.lines.set(id, line)
       const { waiting } = this.ledger
       if (this.lines.size === 1) waiting.set(this.name, (waiting.get(this.name) ?? new Set()).add(this))

@@ -1,45 +1,45 @@
 import { neverFits, UNKNOWN_WAIT } from '../algorithms/claim.js'
-import { andThen, ignore, type MaybePromise } from '../support/maybe-promise.js'
+import { ignore, type MaybePromise } from '../support/maybe-promise.js'
 import { onAbort, type Unsubscribe } from '../support/shared-listener.js'
 import { monotonicMs, Timer } from '../support/timers.js'
-import { type Charge, isOurFault, isRefused, type Reason } from './charge.js'
+import { type Charge, type Charges, isOurFault, isRefused, type Reason } from './charge.js'
 import type { Ledger } from './ledger.js'
-import type { Member } from './line.js'
-import type { ServedLine } from './served-line.js'
-import { markAhead, refusalToWaitFor, renew, type Ticket, turnOf, weightOf } from './ticket.js'
+import type { Line } from './line.js'
+import { markAhead, refusalToWaitFor, renew, type Ticket } from './ticket.js'
 import type { WaitQueue } from './wait-queue.js'
-
-type Answer = readonly Charge[]
+import type { Turn } from './waiter-list.js'
 
 /** A call that waits. It holds no permits and stands in one line: that of a limit which refused it. */
-export class Waiter implements Member {
+export class Waiter implements Turn {
   priority = 0
   order = 0
-  previous: this | undefined = undefined
-  next: this | undefined = undefined
+  previous: Waiter | undefined = undefined
+  next: Waiter | undefined = undefined
+  /** Its share of the queue's limit. */
   weight = 0
+  /** The permits it waits for, by each policy's queueIndex. */
   costs: number[] = []
   joinedAt = 0
   isAsking = false
   private readonly ledger: Ledger
   private readonly ticket: Ticket
-  private charges: Answer
+  private charges: Charges
   /** Undefined once it has been answered. */
-  private line: ServedLine | undefined = undefined
+  private line: Line | undefined = undefined
   private isOverdue = false
   private deadline: Timer | undefined = undefined
   private stopWatching: Unsubscribe | undefined = undefined
-  private resolve: (answer: MaybePromise<Answer>) => void = ignore
+  private resolve: (answer: MaybePromise<Charges>) => void = ignore
   private reject: (reason: unknown) => void = ignore
 
-  constructor(ledger: Ledger, charges: Answer, ticket: Ticket) {
-    this.ledger = ledger
+  constructor(charges: Charges, ticket: Ticket) {
+    this.ledger = charges[0]!.policy.ledger
     this.charges = charges
     this.ticket = ticket
   }
 
   /** `isStale`: more waiters are ahead than the refusal's wait allows for. */
-  arrive(refusal: Charge, isStale: boolean): MaybePromise<Answer> {
+  arrive(refusal: Charge, isStale: boolean): MaybePromise<Charges> {
     const ticket = this.ticket
     const queue = refusal.policy.queue!
     ticket.signal?.throwIfAborted()
@@ -54,19 +54,20 @@ export class Waiter implements Member {
     }
     if (ticket.surrender) this.charges = [...ticket.surrender(), ...this.charges]
     this.joinedAt = monotonicMs()
-    this.join(refusal)
     return new Promise((resolve, reject) => {
       this.resolve = resolve
       this.reject = reject
       if (maxWaitMs !== Infinity) this.deadline = new Timer(() => this.onDeadline(), true).start(maxWaitMs)
-      if (isStale && maxWaitMs !== Infinity && refusal.waitMs >= 0) this.checkDeadline(refusal, maxWaitMs)
       const { signal } = ticket
       if (signal) this.stopWatching = onAbort(signal, () => this.cancel(signal.reason))
       else this.stopWatching = ticket.watch?.(() => this.cancel(undefined))
+      // Last, as joining a newest-first line can refuse the waiter itself.
+      this.join(refusal)
+      if (isStale && maxWaitMs !== Infinity && refusal.waitMs >= 0) this.checkDeadline(refusal, maxWaitMs)
     })
   }
 
-  ask(): MaybePromise<Answer> {
+  ask(): MaybePromise<Charges> {
     this.isAsking = true
     const charges = renew(this.charges, this.ticket)
     markAhead(charges, this.ticket, this.line!.queue)
@@ -74,25 +75,25 @@ export class Waiter implements Member {
   }
 
   /** Returns the refusal if the waiter stays first in its line. */
-  receive(charges: Answer): Charge | undefined {
-    const line = this.line
+  receive(charges: Charges): Charge | undefined {
     const { signal } = this.ticket
     if (signal?.aborted) this.cancel(signal.reason)
-    if (line === undefined || this.line === undefined) {
+    const line = this.line
+    if (line === undefined) {
       this.giveBack(charges)
       return undefined
     }
     this.charges = charges
-    const refusal = isRefused(charges) ? refusalToWaitFor(charges, line.queue) : undefined
+    const refusal = refusalToWaitFor(charges, line.queue)
     const stays = refusal?.policy.queue === line.queue
-    if (refusal === undefined) this.answer(charges, isRefused(charges) ? 'refused' : 'allowed')
+    if (refusal === undefined) this.answer(isRefused(charges) ? 'refused' : 'allowed')
     else if (this.isOverdue) this.timeOut()
     else if (!stays) this.move(refusal)
     this.isAsking = false
     return stays && this.line !== undefined ? refusal : undefined
   }
 
-  giveBack(charges: Answer): void {
+  giveBack(charges: Charges): void {
     this.isAsking = false
     this.ledger.refundAll(charges)
     if (this.isOverdue) this.timeOut()
@@ -105,7 +106,7 @@ export class Waiter implements Member {
     const tooCostly = this.charges.find((charge) => neverFits(charge) && !charge.rule.shadow)
     if (tooCostly !== undefined) {
       tooCostly.refuse('too-costly')
-      this.answer(this.charges, 'too-costly')
+      this.answer('too-costly')
     } else {
       line.waiters.reweigh(this, () => this.weigh(line.queue))
     }
@@ -120,12 +121,7 @@ export class Waiter implements Member {
   private obstacle(refusal: Charge): Reason | undefined {
     const queue = refusal.policy.queue!
     if (queue.closed) return 'closed'
-    if (this.ticket.returning) return undefined
-    const line = queue.find(refusal)
-    const taken = line === undefined || queue.newestFirst ? 0 : line.waiters.weight
-    const displaces = queue.newestFirst && line !== undefined && line.waiters.weight >= queue.limit
-    const isFull = taken + weightOf(refusal) > queue.limit || (queue.size >= queue.capacity && !displaces)
-    if (!isFull) return undefined
+    if (this.ticket.returning || queue.hasRoomFor(queue.firstOf(this.charges))) return undefined
     return refusal.reason === 'store-unavailable' ? refusal.reason : 'queue-full'
   }
 
@@ -137,8 +133,8 @@ export class Waiter implements Member {
 
   private join(refusal: Charge): void {
     const queue = refusal.policy.queue!
-    const line = queue.open(this.charges.find(({ policy }) => policy.queue === queue)!)
-    const { priority, order } = turnOf(this.ticket, queue)
+    const line = queue.open(queue.firstOf(this.charges))
+    const { priority, order } = queue.turnOf(this.ticket)
     this.priority = priority
     this.order = order
     this.weigh(queue)
@@ -152,7 +148,7 @@ export class Waiter implements Member {
     for (const charge of this.charges) {
       if (charge.policy.queue !== queue) continue
       this.costs[charge.policy.queueIndex] = charge.cost
-      this.weight = weightOf(charge)
+      this.weight = queue.weightOf(charge)
     }
   }
 
@@ -185,15 +181,15 @@ export class Waiter implements Member {
   }
 
   /** The charges of a refusal by the queue, with the wait of a caller who would come now. */
-  private explain(queue: WaitQueue, reason: Reason): MaybePromise<Answer> {
+  private explain(queue: WaitQueue, reason: Reason): MaybePromise<Charges> {
     const charges = renew(this.charges, this.ticket)
     const own = charges.filter(({ policy }) => policy.queue === queue)
     if (isOurFault(reason)) {
       own[0]!.refuse(reason)
       return charges
     }
-    markAhead(charges, { order: Infinity, priority: this.priority })
-    return andThen(this.ledger.peek(charges, ignore), () => {
+    markAhead(charges, { order: Infinity, priority: this.ticket.priority })
+    return this.ledger.peek(charges, () => {
       const refusing = own.filter((charge) => charge.refuses)
       for (const charge of refusing.length > 0 ? refusing : [own[0]!]) {
         if (charge.reason === undefined) charge.waitMs = charge.rule.windowMs > 0 ? 0 : UNKNOWN_WAIT
@@ -203,9 +199,9 @@ export class Waiter implements Member {
     })
   }
 
-  private answer(charges: Answer, result: string): void {
+  private answer(result: string): void {
     this.leave(result)
-    this.resolve(charges)
+    this.resolve(this.charges)
   }
 
   private cancel(reason: unknown): void {

@@ -1,15 +1,34 @@
-import type { Charge } from '../limiter/charge.js'
+import type { Charges } from '../limiter/charge.js'
 import type { Ledger } from '../limiter/ledger.js'
 import { LoopClock, Timer } from '../support/timers.js'
 
 const TICK_MS = 5
 
-/** A running call, while the provider may not have seen it. */
-export interface Delivery {
-  readonly charges: readonly Charge[]
+/** A running call, while the provider may not have seen it. Deliveries form a ring: a Set would double a call's cost. */
+export class Delivery {
+  readonly charges: Charges
   readonly dueAt: number
-  previous: Delivery | undefined
-  next: Delivery | undefined
+  previous: Delivery = this
+  next: Delivery = this
+
+  constructor(charges: Charges, dueAt: number) {
+    this.charges = charges
+    this.dueAt = dueAt
+  }
+
+  linkBefore(next: Delivery): this {
+    this.previous = next.previous
+    this.next = next
+    next.previous.next = this
+    next.previous = this
+    return this
+  }
+
+  unlink(): void {
+    this.previous.next = this.next
+    this.next.previous = this.previous
+    this.previous = this.next = this
+  }
 }
 
 /** Starts the time of a call's permits when the provider has seen it: at its end, or after the delivery time. */
@@ -17,27 +36,21 @@ export class Deliveries {
   readonly #ledger: Ledger
   readonly #deliveryMs: number
   readonly #clock = new LoopClock(TICK_MS, (now) => this.#deliverDue(now))
-  // A list, oldest first: a Set would cost as much again as the rest of a call.
-  #first: Delivery | undefined
-  #last: Delivery | undefined
+  /** Comes after the newest and before the oldest. */
+  readonly #end = new Delivery([], 0)
 
   constructor(ledger: Ledger, deliveryMs: number) {
     this.#ledger = ledger
     this.#deliveryMs = deliveryMs
   }
 
-  begin(charges: readonly Charge[]): Delivery {
-    const dueAt = this.#clock.latest() + this.#deliveryMs
-    const delivery: Delivery = { charges, dueAt, previous: this.#last, next: undefined }
-    if (this.#last === undefined) this.#first = delivery
-    else this.#last.next = delivery
-    this.#last = delivery
-    return delivery
+  begin(charges: Charges): Delivery {
+    return new Delivery(charges, Math.ceil(this.#clock.latest()) + this.#deliveryMs).linkBefore(this.#end)
   }
 
   /** The call has ended. That frees its concurrency permits too, or the end of its `tail` does. */
   end(delivery: Delivery, tail: Promise<void> | undefined): void {
-    this.#unlink(delivery)
+    delivery.unlink()
     for (const charge of delivery.charges) {
       if (tail === undefined || charge.rule.windowMs > 0 || charge.status !== 'held') {
         this.#ledger.release(charge)
@@ -52,20 +65,10 @@ export class Deliveries {
   }
 
   #deliverDue(now: number): boolean {
-    for (let due = this.#first; due !== undefined && due.dueAt <= now; due = this.#first) {
-      this.#unlink(due)
+    for (let due = this.#end.next; due !== this.#end && due.dueAt <= now; due = this.#end.next) {
+      due.unlink()
       for (const charge of due.charges) if (charge.rule.windowMs > 0) this.#ledger.release(charge)
     }
-    return this.#first !== undefined
-  }
-
-  #unlink(delivery: Delivery): void {
-    const { previous, next } = delivery
-    if (previous === undefined && this.#first !== delivery) return
-    if (previous === undefined) this.#first = next
-    else previous.next = next
-    if (next === undefined) this.#last = previous
-    else next.previous = previous
-    delivery.previous = delivery.next = undefined
+    return this.#end.next !== this.#end
   }
 }

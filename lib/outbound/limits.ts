@@ -1,12 +1,10 @@
 import { Charge } from '../limiter/charge.js'
-import type { Ledger } from '../limiter/ledger.js'
 import { Policy, type PolicySpec } from '../limiter/policy.js'
 import type { WaitQueue } from '../limiter/wait-queue.js'
-import { Space } from '../policy/key.js'
 import { ruleId, validateLimit, windowOf } from '../policy/rule.js'
 import { isRecord, readAmount } from '../policy/validate.js'
-import type { Store } from '../stores/store.js'
 import { InvalidOption, show, UnknownName } from '../support/errors.js'
+import { Pauses, spaceOf } from './pauses.js'
 import * as schemas from './schemas.js'
 
 /** Wastes at most 1% of a window. */
@@ -15,38 +13,31 @@ const SEGMENTS = 100
 const SPREAD_SLACK_MS = 2
 const SHORT_SPACING_MS = 50
 
-/** In one process, a store on which nothing was ever paused need not be asked about pauses. */
-const pausedStores = new WeakSet<Store>()
-
 export type Cost = number | Readonly<Record<string, number>> | undefined
 
 interface Limit {
   name: string | undefined
   policy: Policy
-  /** The limit's own numbers, for spacing. */
-  max: number
+  /** As it was written: a sliding rule's is a millisecond longer. */
   windowMs: number
   spacer: Policy | undefined
 }
 
 /** A throttle's limits, as policies on one queue, and the charges that a call makes on them. */
 export class Limits {
-  readonly #ledger: Ledger
+  readonly pauses: Pauses
   readonly #queue: WaitQueue
   readonly #names: readonly string[]
   readonly #place: string
   readonly #spreads: boolean
-  /** Pauses are blocks on this policy, which takes no permits. */
-  readonly #gate: Policy
   #limits: Limit[] = []
 
   constructor(queue: WaitQueue, names: readonly string[], place: string, spreads: boolean) {
-    this.#ledger = queue.ledger
     this.#queue = queue
     this.#names = names
     this.#place = place
     this.#spreads = spreads
-    this.#gate = this.#policy(queue.name, ['pause'], { algorithm: 'concurrency', max: 1, internal: true })
+    this.pauses = new Pauses(this.#policy(queue.name, ['pause'], { algorithm: 'concurrency', max: 1, internal: true }))
   }
 
   define(definitions: readonly unknown[]): void {
@@ -70,15 +61,8 @@ export class Limits {
         kept[index]?.policy ?? this.#policy(name ?? `limits[${index}]`, ['limit', name ?? String(twin)], exact)
       policy.update(exact)
       ids.add(policy.rule.id)
-      this.#ledger.names.add(policy.name)
       const spaces = this.#spreads && windowMs === shortestMs && max > 0
-      return {
-        name,
-        policy,
-        max,
-        windowMs,
-        spacer: spaces ? this.#spacer(policy, max, kept[index]?.spacer) : undefined
-      }
+      return { name, policy, windowMs, spacer: spaces ? this.#spacer(policy, kept[index]?.spacer) : undefined }
     })
   }
 
@@ -99,39 +83,40 @@ export class Limits {
 
   charges(key: string | undefined, cost: Cost): Charge[] {
     const space = spaceOf(key)
-    const charges: Charge[] = []
-    for (const { name, policy, max, windowMs, spacer } of this.#limits) {
+    const charges = this.#limits.map(({ name, policy }) => {
       const permits = (typeof cost === 'object' ? cost[name ?? ''] : cost) ?? policy.cost
-      charges.push(new Charge(policy, space, key ?? '', max, permits))
-      if (spacer === undefined || permits === 0) continue
-      // A bucket in which a permit is windowMs tokens, and max tokens drip in each millisecond.
-      const tokens = Math.min(permits * windowMs, Number.MAX_SAFE_INTEGER)
+      return new Charge(policy, space, key ?? '', policy.max!, permits)
+    })
+    if (this.#spreads) this.#addSpacing(charges)
+    return this.pauses.guard(charges, key)
+  }
+
+  /** A spacer is a bucket in which a permit is windowMs tokens, and max tokens drip in each millisecond. */
+  #addSpacing(charges: Charge[]): void {
+    this.#limits.forEach(({ windowMs, spacer }, index) => {
+      const { space, key, max, cost } = charges[index]!
+      if (spacer === undefined || cost === 0) return
+      const tokens = Math.min(cost * windowMs, Number.MAX_SAFE_INTEGER)
       const slack = windowMs / max < SHORT_SPACING_MS ? SPREAD_SLACK_MS * max : 0
-      charges.push(new Charge(spacer, space, key ?? '', tokens + slack, tokens))
-    }
-    const { store } = this.#ledger
-    if (store.shared || pausedStores.has(store)) {
-      charges.push(new Charge(this.#gate, space, key ?? '', 1, 0), new Charge(this.#gate, Space.everyone, '', 1, 0))
-    }
-    return charges
+      charges.push(new Charge(spacer, space, key, tokens + slack, tokens))
+    })
   }
 
-  /** Pauses one key, the calls without a key, or all. */
-  pause(durationMs: number, key: string | undefined, all: boolean): Promise<void> {
-    pausedStores.add(this.#ledger.store)
-    const charge = new Charge(this.#gate, all ? Space.everyone : spaceOf(key), key ?? '', 1, 0)
-    return this.#ledger.command(charge, 'block', durationMs)
-  }
-
-  #spacer(policy: Policy, max: number, old: Policy | undefined): Policy {
-    const spec: PolicySpec = { algorithm: 'token-bucket', max: undefined, timeWindow: 1, refill: max, internal: true }
+  #spacer(policy: Policy, old: Policy | undefined): Policy {
+    const spec: PolicySpec = {
+      algorithm: 'token-bucket',
+      max: undefined,
+      timeWindow: 1,
+      refill: policy.max,
+      internal: true
+    }
     const spacer = old ?? this.#policy(policy.name, ['spread', policy.rule.id], spec)
     spacer.update(spec)
     return spacer
   }
 
   #policy(name: string, path: readonly string[], spec: PolicySpec): Policy {
-    return new Policy(name, this.#id(path, spec), { ...spec, onStoreError: 'wait' }, this.#queue)
+    return new Policy(this.#queue.ledger, name, this.#id(path, spec), { ...spec, onStoreError: 'wait' }, this.#queue)
   }
 
   #id(path: readonly string[], spec: PolicySpec): string {
@@ -161,10 +146,6 @@ function findPredecessors(
   return specs
     .map((spec, index) => claim(index, (old) => old.name !== undefined || old.windowMs === windowOf(spec)))
     .map((found, index) => found ?? claim(index, (old) => old === olds[index]))
-}
-
-function spaceOf(key: string | undefined): Space {
-  return key === undefined ? Space.user : Space.custom
 }
 
 function exactSpec(spec: PolicySpec): PolicySpec {

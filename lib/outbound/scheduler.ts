@@ -1,5 +1,5 @@
 import { admit } from '../limiter/admit.js'
-import { type Charge, isRefused, type Reason } from '../limiter/charge.js'
+import type { Charge, Charges, Reason } from '../limiter/charge.js'
 import { ChargedLease, type Lease } from '../limiter/lease.js'
 import type { Ledger } from '../limiter/ledger.js'
 import { nextOrder, type Ticket } from '../limiter/ticket.js'
@@ -7,7 +7,7 @@ import { WaitQueue } from '../limiter/wait-queue.js'
 import { readKey } from '../policy/key.js'
 import type { Clean } from '../policy/validate.js'
 import { CallRefused, type CodedError } from '../support/errors.js'
-import { ignore, isThenable } from '../support/maybe-promise.js'
+import { ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
 import { Deliveries, type Delivery } from './deliveries.js'
 import { type Cost, Limits } from './limits.js'
 import { readPushback } from './pushback.js'
@@ -48,7 +48,6 @@ const EXPLANATIONS: Partial<Record<Reason, string>> = {
 }
 
 const DEFAULT_MAX_PAUSE_MS = 3_600_000
-const MOST_PAUSED_KEYS = 1000
 const NO_HOOKS: CallHooks = {}
 
 class Call implements Ticket {
@@ -60,10 +59,10 @@ class Call implements Ticket {
   readonly run: (lease: Lease) => unknown
   readonly hooks: CallHooks
   readonly key: string | undefined
-  private readonly scheduler: Scheduler
+  private readonly limits: Limits
   private readonly cost: Cost
   attempt = 0
-  /** The scheduler's count of pauses when the store was last asked. */
+  /** The count of pauses when the store was last asked. */
   pausesSeen = 0
 
   constructor(scheduler: Scheduler, run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks) {
@@ -74,13 +73,13 @@ class Call implements Ticket {
     this.run = run
     this.hooks = hooks
     this.key = scheduler.readKey(options.key)
-    this.scheduler = scheduler
+    this.limits = scheduler.limits
     this.cost = scheduler.limits.readCost(options.cost)
   }
 
   renew(): Charge[] {
-    this.pausesSeen = this.scheduler.pauses
-    return this.scheduler.limits.charges(this.key, this.cost)
+    this.pausesSeen = this.limits.pauses.count
+    return this.limits.charges(this.key, this.cost)
   }
 }
 
@@ -89,26 +88,20 @@ export class Scheduler {
   readonly place: string
   readonly queue: WaitQueue
   readonly limits: Limits
-  pauses = 0
   /** Called when the last unfinished call ends. */
   onIdle: () => void = ignore
   unfinished = 0
-  readonly #ledger: Ledger
   readonly #options: Clean<NamedThrottleOptions>
   readonly #deliveries: Deliveries
-  readonly #lastPauseOf = new Map<string | undefined, number>()
-  #lastPauseOfAll = 0
   readonly #tallies = { allowed: 0, refused: 0, active: 0, throttled: 0 }
 
   constructor(ledger: Ledger, name: string, names: readonly string[], options: Clean<NamedThrottleOptions>) {
     this.place = `throttle '${name}'`
-    this.#ledger = ledger
     this.#options = options
     this.queue = new WaitQueue(ledger, name, { limit: 10_000, ...options.queue }, true)
     this.limits = new Limits(this.queue, names, this.place, options.spread ?? false)
     this.limits.define(options.limits)
     this.#deliveries = new Deliveries(ledger, options.deliveryTime ?? 250)
-    ledger.metrics?.queues.add(this.queue)
   }
 
   /** Throws on bad options. Every later failure is a rejection. */
@@ -116,17 +109,6 @@ export class Scheduler {
     const call = new Call(this, run, options, hooks)
     this.unfinished++
     return Promise.resolve(this.#attempt(call))
-  }
-
-  pause(durationMs: number, key: string | undefined, all: boolean): Promise<void> {
-    this.pauses++
-    if (all || this.#lastPauseOf.size >= MOST_PAUSED_KEYS) {
-      this.#lastPauseOf.clear()
-      this.#lastPauseOfAll = this.pauses
-    }
-    this.#lastPauseOf.set(key, this.pauses)
-    this.#ledger.metrics?.paused(this.queue.name, durationMs)
-    return this.limits.pause(durationMs, key, all)
   }
 
   readKey(key: unknown): string | undefined {
@@ -137,13 +119,14 @@ export class Scheduler {
     return { ...this.#tallies, queued: this.queue.size }
   }
 
-  #wasPausedSince({ pausesSeen, key }: Call): boolean {
-    return pausesSeen !== this.pauses && pausesSeen < (this.#lastPauseOf.get(key) ?? this.#lastPauseOfAll)
-  }
-
   #attempt(call: Call): unknown {
-    if (call.signal?.aborted) return this.#finish(call.signal.reason, true)
-    const answer = admit(this.#ledger, call.renew(), call)
+    let answer: MaybePromise<Charges>
+    try {
+      call.signal?.throwIfAborted()
+      answer = admit(call.renew(), call)
+    } catch (error) {
+      return this.#finish(error, true)
+    }
     if (!(answer instanceof Promise)) return this.#start(call, answer)
     return answer.then(
       (charges) => this.#start(call, charges),
@@ -151,11 +134,11 @@ export class Scheduler {
     )
   }
 
-  #start(call: Call, charges: readonly Charge[]): unknown {
-    const lease = new ChargedLease(this.#ledger, charges)
-    if (isRefused(charges)) return this.#refuse(lease, charges)
+  #start(call: Call, charges: Charges): unknown {
+    const lease = new ChargedLease(charges)
+    if (!lease.allowed) return this.#refuse(lease, charges)
     // A pause or an abort came while the permits were on their way.
-    if (this.#wasPausedSince(call) || call.signal?.aborted) {
+    if (this.limits.pauses.hasStartedSince(call.pausesSeen, call.key) || call.signal?.aborted) {
       lease.refund()
       call.returning ||= this.queue.limit > 0
       return this.#attempt(call)
@@ -191,7 +174,7 @@ export class Scheduler {
     // The pause goes first, so that the permits freed next start nothing.
     if (pushback !== undefined && pushback.pauseMs > 0) {
       const pauseMs = Math.min(Math.ceil(pushback.pauseMs) + 1, this.#options.maxPause ?? DEFAULT_MAX_PAUSE_MS)
-      this.pause(pauseMs, call.key, false).catch(ignore)
+      this.limits.pauses.start(pauseMs, call.key, false).catch(ignore)
     }
     this.#tallies.active--
     this.#deliveries.end(delivery, call.hooks.tail?.())
@@ -205,9 +188,9 @@ export class Scheduler {
     return Promise.resolve().then(() => this.#attempt(call))
   }
 
-  #refuse({ reason, retryAfterMs, policy }: Lease, charges: readonly Charge[]): unknown {
+  #refuse({ reason, retryAfterMs, policy }: Lease, charges: Charges): unknown {
     this.#tallies.refused++
-    this.#ledger.record(charges)
+    this.queue.ledger.record(charges)
     const explanation = reason === 'too-costly' ? `its cost is above the max of ${policy}` : EXPLANATIONS[reason!]
     const error = new CallRefused(this.place, reason, explanation ?? 'no permit is free and maxWait is 0')
     return this.#finish(Object.assign(error, { reason, retryAfterMs }), true)

@@ -1,7 +1,6 @@
 import type { Static } from 'typebox'
 import type { Lease } from '../limiter/lease.js'
-import type { Ledger } from '../limiter/ledger.js'
-import { createLedger, namesOf, type Services } from '../limiter/setup.js'
+import { type Backends, Ledger } from '../limiter/ledger.js'
 import { duration as durationSchema } from '../policy/schemas.js'
 import { type Clean, isRecord, validate } from '../policy/validate.js'
 import { Closed, InvalidOption, show } from '../support/errors.js'
@@ -12,7 +11,7 @@ import { Scheduler, type ThrottleStats } from './scheduler.js'
 import type { CallOptions, NamedThrottleOptions, ThrottleLimit } from './schemas.js'
 import * as schemas from './schemas.js'
 
-export type ThrottleOptions = Omit<Static<typeof schemas.throttle>, keyof Services> & Services
+export type ThrottleOptions = Omit<Static<typeof schemas.throttle>, keyof Backends> & Backends
 
 /** Keeps calls inside a provider's limits, as the provider sees them. */
 export interface Throttle {
@@ -37,8 +36,8 @@ export interface Throttle {
 export function createThrottle(options: ThrottleOptions): Throttle {
   const place = isRecord(options) && typeof options.name === 'string' ? `throttle '${options.name}'` : 'createThrottle'
   const clean = validate(schemas.throttle, options, place)
-  const ledger = createLedger(clean)
-  const names = namesOf(clean.name, ledger.store, place)
+  const ledger = new Ledger(clean)
+  const names = ledger.pathOf(clean.name, place)
   return new ScheduledThrottle(ledger, clean.name ?? 'default', names, clean, () => ledger.metrics?.close())
 }
 
@@ -97,7 +96,7 @@ export class ScheduledThrottle implements Throttle {
     this.#assertOpen()
     const durationMs = validate(durationSchema, { duration }, this.#place).duration
     const key = this.#scheduler.readKey(validate(schemas.partition, options, this.#place).key)
-    await this.#scheduler.pause(durationMs, key, key === undefined)
+    await this.#scheduler.limits.pauses.start(durationMs, key, key === undefined)
   }
 
   update(changes: { limits: readonly ThrottleLimit[] }): void {
@@ -114,7 +113,7 @@ export class ScheduledThrottle implements Throttle {
     const { drain } = validate(schemas.close, options, this.#place)
     this.#closing.abort(new Closed(this.#place))
     if (!drain) {
-      this.stopWaiting()
+      this.#scheduler.queue.close()
     } else if (this.#scheduler.unfinished > 0) {
       this.#drained ??= new Promise((resolve) => {
         this.#scheduler.onIdle = resolve
@@ -123,11 +122,6 @@ export class ScheduledThrottle implements Throttle {
     }
     this.#onClose()
     await this.#scheduler.queue.ledger.flush()
-  }
-
-  /** Refuses the waiters. Calls that can start at once still may. */
-  stopWaiting(): void {
-    this.#scheduler.queue.close()
   }
 
   #assertOpen(): void {

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream'
 import { admit } from '../limiter/admit.js'
-import { type Charge, isRefused } from '../limiter/charge.js'
+import { type Charge, type Charges, isRefused } from '../limiter/charge.js'
 import { nextOrder } from '../limiter/ticket.js'
 import { Space } from '../policy/key.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
@@ -8,7 +8,7 @@ import { hasFunctions } from './plan.js'
 import type { Done, SendDone } from './route-context.js'
 import { Stage } from './route-policy.js'
 import type { Use } from './selection.js'
-import { type Charges, Visit } from './visit.js'
+import { Visit } from './visit.js'
 
 /** Headers that describe the response that a refusal replaces. */
 const STALE_HEADER =
@@ -67,7 +67,7 @@ export class LateIdentityVisit extends Visit {
     if (charges.length === 0 || (open.length === 0 && !isReplacing)) return super.take(charges, stage)
     // What an identity could change neither queues nor blocks yet.
     for (const charge of open) charge.blockMs = 0
-    return andThen(admit(this.services.ledger, charges, { order: nextOrder(), maxWaitMs: 0 }), (answer) => {
+    return andThen(admit(charges, { order: nextOrder(), maxWaitMs: 0 }), (answer) => {
       const isOutage = answer.some((charge) => charge.refuses && charge.reason === 'store-unavailable')
       if (!isRefused(answer) || isReplacing || isOutage) return this.accept(answer, stage)
       const certain = answer.filter((charge) => !open.includes(charge))

@@ -1,5 +1,5 @@
 import type { Static } from 'typebox'
-import type { Services } from '../limiter/setup.js'
+import type { Backends } from '../limiter/ledger.js'
 import type { NamedThrottleOptions } from '../outbound/schemas.js'
 import { type Clean, type Hints, isRecord, validate } from '../policy/validate.js'
 import { InvalidOption } from '../support/errors.js'
@@ -26,7 +26,7 @@ type Choice = PolicyName | PolicyOptions | PolicyReference
 /** Which policies apply. */
 export type Selection = Choice | readonly Choice[] | false | OfRequest<PolicyName | readonly PolicyName[] | false>
 
-interface Selections {
+interface SelectionOptions {
   policies?: { readonly [Name in PolicyName]?: PolicyOptions }
   /** Outbound throttles, for `app.rateLimits.throttle(name)`. */
   throttles?: Readonly<Record<string, NamedThrottleOptions>>
@@ -37,9 +37,9 @@ interface Selections {
 }
 
 export interface RateLimitOptions
-  extends Omit<Static<typeof schemas.plugin>, keyof Selections | keyof Services>,
-    Selections,
-    Services {}
+  extends Omit<Static<typeof schemas.plugin>, keyof SelectionOptions | keyof Backends>,
+    SelectionOptions,
+    Backends {}
 
 export type Settings = Clean<Static<typeof schemas.plugin>>
 

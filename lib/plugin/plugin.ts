@@ -1,6 +1,6 @@
 import type { FastifyInstance, FastifyPluginAsync, FastifyRequest } from 'fastify'
 import fastifyPlugin from 'fastify-plugin'
-import { createLedger } from '../limiter/setup.js'
+import { Ledger } from '../limiter/ledger.js'
 import { Callers } from './callers.js'
 import { Diagnostics } from './diagnostics.js'
 import { QuotaHeaders } from './headers.js'
@@ -14,7 +14,7 @@ import { Selections } from './selections.js'
 async function register(app: FastifyInstance, options: RateLimitOptions): Promise<void> {
   const siblings = claimScope(app)
   const settings = readSettings(options)
-  const ledger = createLedger(settings)
+  const ledger = new Ledger(settings)
   const diagnostics = new Diagnostics(app.log)
   const callers = new Callers(settings, diagnostics)
   const registry = new Registry(ledger, settings, callers, siblings)
@@ -51,7 +51,10 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
     registry.isSealed = true
     selections.compileAll(settings)
   })
-  app.addHook('preClose', async () => registry.stopWaiting())
+  // A closing server waits for its requests, so these must not wait in a queue.
+  app.addHook('preClose', async () => {
+    for (const queue of ledger.queues) queue.close()
+  })
   app.addHook('onClose', async () => {
     stopWatchingStore()
     ledger.metrics?.close()

@@ -9,7 +9,6 @@ import type { Callers, PartitionKey } from './callers.js'
 import type { PolicyName, Settings } from './options.js'
 import { compilePolicy, type RoutePolicy } from './route-policy.js'
 import type { PolicyOptions } from './schemas.js'
-import { compileSelection, type Selector } from './selection.js'
 
 /** `app.rateLimits` */
 export interface RateLimits {
@@ -29,7 +28,6 @@ const LONGEST_NAME = 200
 export class Registry implements RateLimits {
   readonly named = new Map<string, RoutePolicy>()
   isSealed = false
-  readonly #all: RoutePolicy[] = []
   readonly #limiters = new Map<string, PolicyLimiter>()
   readonly #throttles = new Map<string, ScheduledThrottle>()
   readonly #ledger: Ledger
@@ -57,9 +55,9 @@ export class Registry implements RateLimits {
     }
     if (this.isSealed) throw new InvalidSetup(`${place} is defined too late. Call define before the server is ready`)
     if (this.named.has(name)) throw new InvalidSetup(`${place} is defined twice. Give one of them another name`)
-    const route = this.#compile(name, [name], place, options)
+    const route = compilePolicy(this.#ledger, this.#settings, name, [name], place, options)
     this.named.set(name, route)
-    this.#limiters.set(name, new PolicyLimiter(this.#ledger, route.policy, place, this.#callers.locator(route)))
+    this.#limiters.set(name, new PolicyLimiter(route.policy, place, this.#callers.locator(route)))
   }
 
   limiter(name: string): Limiter<PartitionKey> {
@@ -71,34 +69,21 @@ export class Registry implements RateLimits {
   }
 
   stats(): Record<string, PolicyStats> {
-    return Object.fromEntries(this.#all.map(({ policy }) => [policy.name, policy.stats()]))
+    return Object.fromEntries(this.#ledger.policies.map((policy) => [policy.name, policy.stats()]))
   }
 
-  /** `place` says where the selection is written, and names its inline policies, the same in every process. */
-  select(selection: unknown, place: string): Selector {
-    return compileSelection(selection, place, {
-      named: (name) => lookUp(this.named, name, 'policy', place),
-      inline: (options, position) => {
-        const name = position === 1 ? place : `${place} (${position})`
-        return this.#compile(this.named.has(name) ? `${name} (inline)` : name, [this.#inlinePath, name], name, options)
-      }
-    })
+  find(name: string, place: string): RoutePolicy {
+    return lookUp(this.named, name, 'policy', place)
   }
 
-  /** The server is closing: it waits for its requests, so these must not wait in a queue. */
-  stopWaiting(): void {
-    for (const { policy } of this.#all) policy.queue?.close()
-    for (const throttle of this.#throttles.values()) throttle.stopWaiting()
+  /** An inline policy goes by where it is written, which is the same in every process. */
+  defineInline(place: string, options: unknown): RoutePolicy {
+    const name = this.named.has(place) ? `${place} (inline)` : place
+    return compilePolicy(this.#ledger, this.#settings, name, [this.#inlinePath, place], place, options)
   }
 
   async close(): Promise<void> {
     await Promise.all([...this.#limiters.values(), ...this.#throttles.values()].map((each) => each.close()))
-  }
-
-  #compile(name: string, path: string[], place: string, options: unknown): RoutePolicy {
-    const route = compilePolicy(this.#ledger, this.#settings, { name, path, place }, options)
-    this.#all.push(route)
-    return route
   }
 }
 

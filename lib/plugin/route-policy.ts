@@ -1,6 +1,5 @@
 import type { Ledger } from '../limiter/ledger.js'
-import type { Policy } from '../limiter/policy.js'
-import { createPolicy } from '../limiter/setup.js'
+import { Policy } from '../limiter/policy.js'
 import { ruleId, validateLimit } from '../policy/rule.js'
 import { InvalidOption } from '../support/errors.js'
 import { POLICY_HINTS, refuseKeyParameter, type Settings } from './options.js'
@@ -32,7 +31,9 @@ export interface RoutePolicy {
 export function compilePolicy(
   ledger: Ledger,
   settings: Settings,
-  { name, path, place }: { name: string; path: readonly string[]; place: string },
+  name: string,
+  path: readonly string[],
+  place: string,
   options: unknown
 ): RoutePolicy {
   const spec = validateLimit(schemas.policy, options, place, POLICY_HINTS)
@@ -48,7 +49,7 @@ export function compilePolicy(
   }
   const fixed = { max: typeof max === 'number' ? max : undefined, cost: typeof cost === 'number' ? cost : undefined }
   return {
-    policy: createPolicy(ledger, name, ruleId(path, spec), {
+    policy: new Policy(ledger, name, ruleId(path, spec), {
       ...spec,
       ...fixed,
       onStoreError,

@@ -2,6 +2,7 @@ import type { FastifyRequest } from 'fastify'
 import { isRecord, validate } from '../policy/validate.js'
 import { InvalidOption, show } from '../support/errors.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
+import type { Registry } from './registry.js'
 import { type AmountOption, type RoutePolicy, Stage } from './route-policy.js'
 import * as schemas from './schemas.js'
 
@@ -21,19 +22,13 @@ export interface Selected {
 
 export type Selector = Selected | ((request: FastifyRequest) => MaybePromise<Selected>)
 
-export interface PolicySource {
-  named(name: string, place: string): RoutePolicy
-  /** `position` counts the inline policies of one selection, from 1. */
-  inline(options: unknown, position: number): RoutePolicy
-}
-
 export const NO_SELECTION: Selected = { uses: [], keepsGlobal: true }
 const OFF: Selected = { uses: [], keepsGlobal: false }
 
-export function compileSelection(selection: unknown, place: string, source: PolicySource): Selector {
+export function compileSelection(selection: unknown, place: string, registry: Registry): Selector {
   if (selection === undefined) return NO_SELECTION
   if (selection === false) return OFF
-  if (typeof selection === 'function') return picker(selection as (request: FastifyRequest) => unknown, place, source)
+  if (typeof selection === 'function') return picker(selection as (request: FastifyRequest) => unknown, place, registry)
 
   const uses: Use[] = []
   let keepsGlobal = true
@@ -42,7 +37,7 @@ export function compileSelection(selection: unknown, place: string, source: Poli
     if (Array.isArray(choice)) {
       for (const each of choice) add(each, cost)
     } else if (typeof choice === 'string') {
-      uses.push({ route: source.named(choice, place), cost, isPicked: false })
+      uses.push({ route: registry.find(choice, place), cost, isPicked: false })
     } else if (!isRecord(choice)) {
       const expected = "a policy's name, a policy such as { max: 100, timeWindow: '1 minute' }, or an array of these"
       throw new InvalidOption(place, `expected ${expected}, but got ${show(choice)}. false and functions stand alone`)
@@ -51,7 +46,8 @@ export function compileSelection(selection: unknown, place: string, source: Poli
       keepsGlobal &&= reference.global ?? true
       add(reference.policy, reference.cost ?? cost)
     } else {
-      uses.push({ route: source.inline(choice, ++inlines), cost, isPicked: false })
+      const route = registry.defineInline(++inlines === 1 ? place : `${place} (${inlines})`, choice)
+      uses.push({ route, cost, isPicked: false })
     }
   }
   add(selection, undefined)
@@ -79,12 +75,12 @@ function merge(uses: readonly Use[]): Use[] {
   return merged
 }
 
-function picker(pick: (request: FastifyRequest) => unknown, place: string, source: PolicySource): Selector {
+function picker(pick: (request: FastifyRequest) => unknown, place: string, registry: Registry): Selector {
   const useOf = (name: unknown): Use => {
     if (typeof name !== 'string') {
       throw new InvalidOption(place, `the function must return policy names or false, but returned ${show(name)}`)
     }
-    const route = source.named(name, place)
+    const route = registry.find(name, place)
     if (route.stage === Stage.beforeAuth) {
       const fix = "Name it without a function, and use skip; or give it hook: 'onRequest'"
       throw new InvalidOption(place, `${route.place} runs before authentication, and the function after it. ${fix}`)

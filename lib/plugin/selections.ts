@@ -3,7 +3,7 @@ import { InvalidOption, InvalidSetup } from '../support/errors.js'
 import type { Settings } from './options.js'
 import type { Registry } from './registry.js'
 import { isHeadTwin, type RouteContext } from './route-context.js'
-import { NO_SELECTION, type Selector } from './selection.js'
+import { compileSelection, NO_SELECTION, type Selector } from './selection.js'
 
 const CONSTRAINTS = Symbol('constraints')
 const MISSPELT = /^rate[-_]?limits?$/i
@@ -82,7 +82,7 @@ export class Selections {
         `${place} is two routes, which cannot be told apart. Await the plugin before declaring them`
       )
     }
-    const selector = this.#registry.select(selection, place)
+    const selector = compileSelection(selection, place, this.#registry)
     if (known === undefined) this.#compiled.set(place, { selection, selector, byTwin })
     return selector
   }

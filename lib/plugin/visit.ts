@@ -1,6 +1,6 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { admit } from '../limiter/admit.js'
-import { type Charge, isRefused, leadOf } from '../limiter/charge.js'
+import { type Charge, type Charges, isRefused, leadOf } from '../limiter/charge.js'
 import { ChargedLease, type Lease } from '../limiter/lease.js'
 import type { Ledger } from '../limiter/ledger.js'
 import { nextOrder, type Ticket } from '../limiter/ticket.js'
@@ -23,8 +23,6 @@ export interface Services {
   readonly refusals: Refusals
   readonly diagnostics: Diagnostics
 }
-
-export type Charges = readonly Charge[]
 
 const NONE: readonly never[] = []
 const same = (charges: Charges): Charges => charges
@@ -55,7 +53,7 @@ export class Visit {
 
   get lease(): Lease | null {
     if (this.charges.length === 0) return null
-    this.knownLease ??= new ChargedLease(this.services.ledger, this.charges)
+    this.knownLease ??= new ChargedLease(this.charges)
     return this.knownLease
   }
 
@@ -112,7 +110,7 @@ export class Visit {
   protected take(charges: Charges, stage: Stage): MaybePromise<boolean> {
     if (charges.length === 0) return this.accept(charges, stage)
     const { ledger } = this.services
-    const answer = this.plan.hasQueue ? admit(ledger, charges, this.ticket()) : ledger.take(charges, same)
+    const answer = this.plan.hasQueue ? admit(charges, this.ticket()) : ledger.take(charges, same)
     if (!(answer instanceof Promise)) return this.accept(answer, stage)
     // The wait is cancelled only when the client has left, and then nobody is there to answer.
     return answer.then(

@@ -23,8 +23,15 @@ export function attempt<T>(
 }
 
 /** One promise for whichever of the steps are still running, if any. */
-export function whenAll(steps: readonly MaybePromise<void>[]): MaybePromise<void> {
-  if (steps.some(isThenable)) return Promise.all(steps).then(ignore)
+export function both(first: MaybePromise<void>, second: MaybePromise<void>): MaybePromise<void> {
+  return first && second ? Promise.all([first, second]).then(ignore) : first || second
+}
+
+/** Starts a step for every item at once. */
+export function eachOf<T>(items: readonly T[], step: (item: T) => MaybePromise<void>): MaybePromise<void> {
+  let running: MaybePromise<void> | undefined
+  for (const item of items) running = both(running, step(item))
+  return running
 }
 
 export function ignore(): void {}

@@ -160,6 +160,20 @@ await test('bad input gets a coded error and harms no counter', async (t, { stor
   await t.rejects(limiter.acquire('key'), { code: 'FST_RATE_CLOSED' })
 })
 
+await test("a call's own max holds when it is refunded or settled", async (t, { store, advance }) => {
+  const limiter = make(store, { algorithm: 'token-bucket', max: 1000, timeWindow: '10s' })
+  for (const [key, change, remaining] of [
+    ['refunded', (lease) => lease.refund(), 2],
+    ['settled', (lease) => lease.settle(2), 0]
+  ]) {
+    await limiter.acquire(key, { max: 10, cost: 8 })
+    const lease = await limiter.acquire(key, { max: 10 })
+    await advance(100)
+    await change(lease)
+    t.has(await limiter.peek(key, { max: 10 }), { remaining }, key)
+  }
+})
+
 await test('acquireSync and names', async (t, { store, kind }) => {
   const limiter = make(store, { max: 2, timeWindow: '1m' })
   const unnamed = () => createLimiter({ max: 1, timeWindow: '1m', store })

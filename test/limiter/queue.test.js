@@ -4,9 +4,9 @@ import { execFileSync } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { getEventListeners } from 'node:events'
 import fc from 'fast-check'
-import { createLimiter } from 'fastify-rate-policies/core'
+import { createLimiter, memoryStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { fakeClock, onBothStores, START, times } from '../helpers/stores.js'
+import { fakeClock, gate, onBothStores, START, times, turn } from '../helpers/stores.js'
 
 const test = await onBothStores(t)
 const make = (store, options) => createLimiter({ name: randomUUID(), store, ...options })
@@ -195,4 +195,26 @@ t.test('all partitions together hold at most 100,000 waiters', async (t) => {
 t.test("no timer of ours keeps a caller's async context alive", async (t) => {
   const output = execFileSync(process.execPath, ['--expose-gc', 'test/helpers/context-retention.js'], { env: {} })
   t.same(JSON.parse(output), { waiter: false, plainTimer: true, queued: 1 })
+})
+
+t.test('a newest-first call that a newer one overtook is refused, not left hanging', async (t) => {
+  const memory = memoryStore()
+  const slow = gate()
+  let takes = 0
+  const store = {
+    shared: true,
+    take: async (claims) => memory.take(claims) ?? (++takes === 2 ? slow.opened : undefined),
+    peek: async (claims) => memory.peek(claims),
+    amend: async (...change) => memory.amend(...change),
+    watch: () => () => {}
+  }
+  const limiter = make(store, { algorithm: 'concurrency', max: 1, queue: { limit: 1, order: 'newest-first' } })
+  const holder = await limiter.acquire('key')
+  const [older, newer] = times(2, () => track(limiter))
+  await turn()
+  slow.open()
+  await turn()
+  holder.release()
+  await turn()
+  t.same([older.result, newer.result], ['queue-full', 'allowed'])
 })

@@ -1,5 +1,6 @@
+import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { createThrottle } from 'fastify-rate-policies/core'
+import { createThrottle, memoryStore } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { gate, onBothStores, START, times } from '../helpers/stores.js'
 
@@ -299,4 +300,31 @@ await test("one key's pause does not reorder another's calls", async (t, { store
     order,
     times(150, (call) => call)
   )
+})
+
+await test("the queue's limit holds under any pause", async (t, { store, advance }) => {
+  for (const [pausedKey, key] of [[], [undefined, 'a'], ['a', 'a']]) {
+    const throttle = make(store, [perSecond(5)], { name: `${pausedKey} ${key}`, queue: { limit: 2 } })
+    await throttle.pause('2s', { key: pausedKey })
+    const results = Promise.all(times(4, () => reasonOf(throttle.schedule(now, { key }))))
+    await advance(2000)
+    t.same(await results, ['ran', 'ran', 'queue-full', 'queue-full'])
+  }
+})
+
+await test("a refusal's wait leaves out waiters of lower priority", async (t, { store, advance }) => {
+  const throttle = make(store, [perSecond(1)], { queue: { limit: 3 } })
+  times(3, () => throttle.schedule(now))
+  await advance()
+  const [, refused] = times(2, () => throttle.schedule(now, { priority: 5 }).catch((error) => error))
+  await advance(4000)
+  t.has(await refused, { reason: 'queue-full', retryAfterMs: 2002 })
+})
+
+t.test('a call that the store throws on does not hold up a drain', async (t) => {
+  const { peek, amend } = memoryStore()
+  const take = () => assert.fail('broken')
+  const throttle = make({ shared: true, take, peek, amend, watch: () => () => {} }, [perSecond(1)])
+  await t.rejects(throttle.schedule(now), /broken/)
+  await t.resolves(throttle.close({ drain: true }))
 })
