@@ -10,6 +10,6 @@ export type {
   Selection
 } from './plugin/options.js'
 export { rateLimitPlugin, rateLimitPlugin as default } from './plugin/plugin.js'
-export { problemSchema, refusalSchema } from './plugin/refusal.js'
 export type { RateLimits } from './plugin/registry.js'
+export { problemSchema, refusalSchema } from './plugin/response-schemas.js'
 export type { PolicyOptions } from './plugin/schemas.js'

@@ -10,6 +10,12 @@ const LONGEST_ADDRESS = 100
 const MAPPED = '::ffff:'
 const DECORATED = /^(?:\[([^\]]+)\](?::\d{1,5})?|([\d.]+|::ffff:\d+\.[\d.]+):\d{1,5})$/i
 
+/** The prefixes of IPv4-mapped addresses, and of NAT64, which puts the whole IPv4 internet into one IPv6 subnet. */
+const IPV4_CARRIERS = [
+  [0, 0, 0, 0, 0, 0xffff],
+  [0x64, 0xff9b, 0, 0, 0, 0]
+]
+
 type Address = ipaddr.IPv4 | ipaddr.IPv6
 
 /** Takes off a port, brackets and a zone, and unwraps an IPv4 address that travels inside an IPv6 one. */
@@ -20,9 +26,8 @@ function parseAddress(text: string): Address | undefined {
   if (isIPv4(bare)) return ipaddr.IPv4.parse(bare)
   if (!isIPv6(bare)) return undefined
   const address = ipaddr.IPv6.parse(bare)
-  // NAT64 puts the whole IPv4 internet into one IPv6 subnet.
-  const isNat64 = address.parts.slice(0, 6).join() === '100,65435,0,0,0,0'
-  return isNat64 || address.isIPv4MappedAddress() ? new ipaddr.IPv4(address.toByteArray().slice(12)) : address
+  const carriesIpv4 = IPV4_CARRIERS.some((prefix) => prefix.every((part, index) => part === address.parts[index]))
+  return carriesIpv4 ? new ipaddr.IPv4(address.toByteArray().slice(12)) : address
 }
 
 /** All spellings of one caller become one text: an IPv4 address, an IPv6 subnet, or NO_ADDRESS. */

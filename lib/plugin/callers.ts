@@ -4,12 +4,11 @@ import type { Locate } from '../limiter/limiter.js'
 import { readKey, Space } from '../policy/key.js'
 import { isRecord, readAmount } from '../policy/validate.js'
 import { InvalidKey } from '../support/errors.js'
-import { andThen, type MaybePromise } from '../support/maybe-promise.js'
+import { andThen, evaluateInTurn, type MaybePromise } from '../support/maybe-promise.js'
 import { addressMatcher, addressNormaliser, NO_ADDRESS } from './address.js'
 import type { Diagnostics } from './diagnostics.js'
 import type { Settings } from './options.js'
 import type { RoutePolicy } from './route-policy.js'
-import type { Use } from './selection.js'
 
 /** A partition of a route's policy: a user, an address, or what its `partitionBy` function returns. */
 export type PartitionKey = string | number | { user: string | number } | { ip: string } | undefined
@@ -51,24 +50,18 @@ export class Callers {
     return this.#identify !== undefined || 'user' in request || this.#diagnostics.hasSeenLateIdentity
   }
 
+  /** For a policy without functions. */
+  chargeFor(routePolicy: RoutePolicy, request: FastifyRequest): Charge {
+    return this.#locate(routePolicy, request, undefined, routePolicy.policy.max!, routePolicy.cost as number)
+  }
+
   /** Undefined if the policy skips the request. A promise only if one of the policy's functions returns one. */
-  chargeFor(use: Use, request: FastifyRequest): MaybePromise<Charge | undefined> {
-    const { route } = use
-    const { policy, partitionBy, skip, place } = route
-    const cost = use.cost ?? route.cost
-    if (skip === undefined && policy.max !== undefined && typeof cost === 'number' && typeof partitionBy === 'string') {
-      return this.#locate(route, request, undefined, policy.max, cost)
-    }
-    return andThen(skip?.(request), (isSkipped) => {
-      if (isSkipped) return undefined
-      return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
-        andThen(policy.max ?? route.max!(request), (max) =>
-          andThen(typeof cost === 'function' ? cost(request) : cost, (permits) =>
-            this.#locate(route, request, key, readAmount(max, place, 'max'), readAmount(permits, place, 'cost'))
-          )
-        )
-      )
-    })
+  computeCharge(routePolicy: RoutePolicy, request: FastifyRequest): MaybePromise<Charge | undefined> {
+    const { policy, skip, partitionBy, max, cost, place } = routePolicy
+    const options = [typeof partitionBy === 'function' ? partitionBy : undefined, policy.max ?? max, cost]
+    const locate = ([key, limit, permits]: unknown[]): Charge =>
+      this.#locate(routePolicy, request, key, readAmount(limit, place, 'max'), readAmount(permits, place, 'cost'))
+    return andThen(skip?.(request), (isSkipped) => (isSkipped ? undefined : evaluateInTurn(options, request, locate)))
   }
 
   /** Reads the keys of `app.rateLimits.limiter(name)`. A key that no request could have is an error. */
@@ -99,8 +92,13 @@ export class Callers {
     }
   }
 
-  #locate(route: RoutePolicy, request: FastifyRequest, key: unknown, max: number, cost: number): Charge {
-    const { policy, partitionBy, place } = route
+  #locate(
+    { policy, partitionBy, place }: RoutePolicy,
+    request: FastifyRequest,
+    key: unknown,
+    max: number,
+    cost: number
+  ): Charge {
     if (partitionBy === 'none') return new Charge(policy, Space.everyone, '', max, cost)
     if (key !== undefined)
       return new Charge(policy, Space.custom, readKey(key, place, "partitionBy's result"), max, cost)

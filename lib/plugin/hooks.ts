@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Lease } from '../limiter/lease.js'
 import { LateIdentityVisit } from './late-identity.js'
-import { type AppHooks, Plan } from './plan.js'
+import { Plan } from './plan.js'
 import type { Registry } from './registry.js'
 import {
   contextOf,
@@ -28,14 +28,8 @@ export function leaseOf(request: FastifyRequest): Lease | null {
 
 function beforeSend(request: Visited, _reply: FastifyReply, payload: unknown, done: SendDone): void {
   const visit = request[VISIT]
-  if (visit instanceof LateIdentityVisit) visit.beforeSend(payload, done)
+  if (visit instanceof LateIdentityVisit && visit.isWaiting()) visit.beforeSend(payload, done)
   else done(null, payload)
-}
-
-function appHooksOf({ onRequest, preParsing, preValidation, preHandler }: RouteContext): AppHooks {
-  const beforeValidation = preParsing || preValidation ? Stage.preValidation : Stage.onRequest
-  // One onRequest hook is our own.
-  return { onRequest: onRequest.length > 1, lastStage: preHandler ? Stage.preHandler : beforeValidation }
 }
 
 /**
@@ -46,15 +40,16 @@ export function entryHook(services: Services, registry: Registry, selections: Se
   let contextKey: symbol | undefined
 
   const check = (plan: Plan, stage: Stage, request: Visited, reply: FastifyReply, done: Done): void => {
-    const Kind = plan.identityUntil > Stage.onRequest ? LateIdentityVisit : Visit
-    request[VISIT] ??= new Kind(plan, services, request, reply)
+    request[VISIT] ??=
+      plan.identityUntil === undefined
+        ? new Visit(plan, services, request, reply)
+        : new LateIdentityVisit(plan, services, request, reply)
     request[VISIT].check(stage, done)
   }
 
   const prepare = (context: Planned): Plan => {
-    const appHooks = appHooksOf(context)
     const own = selections.of(context)
-    const plan = new Plan(selections.global, own, registry.named.values(), appHooks, services.callers.exemptsByFunction)
+    const plan = new Plan(selections.global, own, registry.named.values(), context, services.callers.exemptsByFunction)
     const hookFor =
       (stage: Stage): Hook =>
       (request, reply, done) => {
@@ -68,7 +63,7 @@ export function entryHook(services: Services, registry: Registry, selections: Se
       if (stage === Stage.preValidation) context.preValidation = [...(context.preValidation ?? []), hookFor(stage)]
       if (stage === Stage.preHandler) context.preHandler = [...(context.preHandler ?? []), hookFor(stage)]
     }
-    if (plan.identityUntil > Stage.onRequest) prependSendHook(context, beforeSend)
+    if (plan.identityUntil !== undefined) prependSendHook(context, beforeSend)
     if (plan.followsOutcome) {
       const { handler } = context
       context.handler = (request: Visited, reply) =>

@@ -1,13 +1,9 @@
 import { Readable } from 'node:stream'
-import { admit } from '../limiter/admit.js'
 import { type Charge, type Charges, isRefused } from '../limiter/charge.js'
-import { nextOrder } from '../limiter/ticket.js'
 import { Space } from '../policy/key.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
-import { hasFunctions } from './plan.js'
 import type { Done, SendDone } from './route-context.js'
-import { Stage } from './route-policy.js'
-import type { Use } from './selection.js'
+import { hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
 import { Visit } from './visit.js'
 
 /** Headers that describe the response that a refusal replaces. */
@@ -55,32 +51,40 @@ export class LateIdentityVisit extends Visit {
   protected override select(from: Stage, stage: Stage): MaybePromise<boolean> {
     this.reached = stage
     if (stage === this.plan.identityUntil) return super.select(this.needsRecheck() ? Stage.onRequest : from, stage)
-    const isEarly = stage > Stage.beforeAuth && stage < this.plan.identityUntil
+    const isEarly = stage > Stage.beforeAuth && stage < this.plan.identityUntil!
     if (isEarly && this.phase === 'settled' && !this.services.callers.isIdentified(this.request))
       this.phase = 'anonymous'
     return super.select(from, stage)
   }
 
   protected override take(charges: Charges, stage: Stage): MaybePromise<boolean> {
-    const isReplacing = this.phase === 'replacing'
-    const open = this.isWaiting() ? charges.filter((charge) => this.mayChange(charge)) : []
-    if (charges.length === 0 || (open.length === 0 && !isReplacing)) return super.take(charges, stage)
+    if (this.phase === 'settled') return super.take(charges, stage)
     // What an identity could change neither queues nor blocks yet.
-    for (const charge of open) charge.blockMs = 0
-    return andThen(admit(charges, { order: nextOrder(), maxWaitMs: 0 }), (answer) => {
-      const isOutage = answer.some((charge) => charge.refuses && charge.reason === 'store-unavailable')
-      if (!isRefused(answer) || isReplacing || isOutage) return this.accept(answer, stage)
-      const certain = answer.filter((charge) => !open.includes(charge))
-      if (certain.some((charge) => charge.refuses && charge.policy.queue === undefined)) {
-        // The anonymous limits' waits would mislead a caller who may be a user.
-        return this.accept(this.services.callers.expectsIdentity(this.request) ? certain : answer, stage)
-      }
-      this.phase = 'held'
-      return super.take(
-        certain.map((charge) => charge.again()),
-        stage
-      )
-    })
+    for (const charge of charges)
+      if (charge.blockMs > 0 && this.isWaiting() && this.mayChange(charge)) charge.blockMs = 0
+    return andThen(this.ask(charges, 0), (answer) =>
+      isRefused(answer) && this.isWaiting() ? this.holdRefusal(answer, stage) : this.accept(answer, stage)
+    )
+  }
+
+  protected override isDecided(stage: Stage): boolean {
+    return !this.isWaiting() && super.isDecided(stage)
+  }
+
+  /** Goes on with the limits that no identity can change, unless one of those refuses. */
+  private holdRefusal(answer: Charges, stage: Stage): MaybePromise<boolean> {
+    if (answer.some((charge) => charge.refuses && charge.reason === 'store-unavailable'))
+      return this.accept(answer, stage)
+    const certain = answer.filter((charge) => !this.mayChange(charge))
+    if (certain.some((charge) => charge.refuses && charge.policy.queue === undefined)) {
+      // The anonymous limits' waits would mislead a caller who may be a user.
+      return this.accept(this.services.callers.expectsIdentity(this.request) ? certain : answer, stage)
+    }
+    if (certain.length < answer.length) this.phase = 'held'
+    return super.take(
+      certain.map((charge) => charge.again()),
+      stage
+    )
   }
 
   protected override sendRefusal(): MaybePromise<boolean> {
@@ -91,7 +95,7 @@ export class LateIdentityVisit extends Visit {
 
   /** The failed attempt was made, so replacing its answer must not make it free: a guesser could go on for ever. */
   protected override outlastsRefusal(charge: Charge): boolean {
-    const { stage, count } = this.useOf(charge)!.route
+    const { stage, count } = this.policyOf(charge)!
     const { statusCode } = this.reply
     const hasFailed = this.phase === 'replacing' && statusCode >= 400 && statusCode < 500
     return hasFailed && (stage === Stage.beforeAuth || count === 'failed')
@@ -116,14 +120,16 @@ export class LateIdentityVisit extends Visit {
   }
 
   private chargeWithoutFunctions(): MaybePromise<boolean> {
-    const paid = (use: Use): boolean => this.charges.some(({ policy }) => policy === use.route.policy)
-    const fixed = this.plan.uses.filter((use) => !hasFunctions(use) && !paid(use) && use.route.stage <= this.reached)
-    this.uses = [...new Set([...this.uses, ...fixed])]
-    const charges = fixed.map((use) => this.services.callers.chargeFor(use, this.request) as Charge)
+    const isPaid = ({ policy }: RoutePolicy): boolean => this.charges.some((charge) => charge.policy === policy)
+    const fixed = this.plan.policies.filter(
+      (each) => !hasFunctions(each) && !isPaid(each) && each.stage <= this.reached
+    )
+    this.policies = [...new Set([...this.policies, ...fixed])]
+    const charges = fixed.map((each) => this.services.callers.chargeFor(each, this.request))
     return this.take(charges, this.reached)
   }
 
-  private isWaiting(): boolean {
+  isWaiting(): boolean {
     return this.phase === 'anonymous' || this.phase === 'held'
   }
 
@@ -134,23 +140,25 @@ export class LateIdentityVisit extends Visit {
     this.phase = 'settled'
     const hasCome = this.services.callers.isIdentified(this.request)
     if (hasCome) this.services.diagnostics.lateIdentity()
-    if (this.plan.pick === undefined) this.uses = this.plan.uses
+    if (this.plan.pick === undefined) this.policies = this.plan.policies
     return hasCome || phase === 'held'
   }
 
   private mayChange(charge: Charge): boolean {
-    const use = this.useOf(charge)!
+    const policy = this.policyOf(charge)!
     const { callers } = this.services
     // A limit on failures is there to keep requests away from authentication.
-    if (charge.rule.shadow || use.route.count === 'failed') return false
-    if (charge.space === Space.address && (use.route.partitionBy !== 'ip' || use.isPicked)) return true
-    return (hasFunctions(use) || callers.exemptsByFunction) && callers.expectsIdentity(this.request)
+    if (charge.rule.shadow || policy.count === 'failed') return false
+    if (charge.space === Space.address && (policy.partitionBy !== 'ip' || policy.isPicked)) return true
+    return (
+      (policy.isPicked || hasFunctions(policy) || callers.exemptsByFunction) && callers.expectsIdentity(this.request)
+    )
   }
 
   private replace(payload: unknown): string {
     const { reply } = this
     if (payload instanceof Readable) payload.destroy()
     for (const name of Object.keys(reply.getHeaders())) if (STALE_HEADER.test(name)) reply.removeHeader(name)
-    return this.services.refusals.prepare(reply, this.lease!, this.charges)
+    return this.services.refusals.prepare(reply, this.charges)
   }
 }

@@ -1,76 +1,74 @@
 import type { FastifyRequest } from 'fastify'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
-import { followsOutcome, type RoutePolicy, Stage } from './route-policy.js'
-import { combine, NO_SELECTION, type Selected, type Selector, type Use } from './selection.js'
-
-/** The application's own hooks on a route, in which a caller may be identified. */
-export interface AppHooks {
-  /** Any onRequest hook. CORS headers come from one. */
-  readonly onRequest: boolean
-  /** The last stage that has such hooks before it. */
-  readonly lastStage: Stage
-}
+import type { RouteContext } from './route-context.js'
+import { followsOutcome, hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
+import { combine, NO_SELECTION, type Selected, type Selector } from './selection.js'
 
 /** All that can be decided about a route's limits before a request comes. */
 export class Plan {
   /** The policies that no function chooses. */
-  readonly uses: readonly Use[]
-  readonly pick: ((request: FastifyRequest) => MaybePromise<readonly Use[]>) | undefined
+  readonly policies: readonly RoutePolicy[]
+  readonly pick: ((request: FastifyRequest) => MaybePromise<readonly RoutePolicy[]>) | undefined
   /** The stages that need a hook, in order. */
   readonly stages: readonly Stage[]
   readonly lastStage: Stage | undefined
+  /** From this stage on, only an identity can change the outcome. */
+  readonly decidedAt: Stage
   /** The stage that the entry hook checks itself, as none of the application's hooks has to come between. */
   readonly entryStage: Stage | undefined
-  /** Up to this stage, an identity that changes the outcome may still come. */
-  readonly identityUntil: Stage
+  /** An identity that changes the outcome may still come, up to this stage. */
+  readonly identityUntil: Stage | undefined
   readonly followsOutcome: boolean
   readonly hasQueue: boolean
-  readonly hasOtherHooks: boolean
+  /** The application has onRequest hooks, which may authenticate or set CORS headers. */
+  readonly hasOnRequestHooks: boolean
 
+  /** `context` must not have our later hooks yet. */
   constructor(
     global: Selector,
     own: Selector,
     named: Iterable<RoutePolicy>,
-    hooks: AppHooks,
+    context: RouteContext,
     exemptsByFunction: boolean
   ) {
     const fixed = (selector: Selector): Selected => (typeof selector === 'function' ? NO_SELECTION : selector)
     const picks = typeof own === 'function' || (own.keepsGlobal && typeof global === 'function')
-    this.uses = combine(fixed(global), fixed(own))
-    this.pick = picks ? (request) => pickUses(global, own, request) : undefined
+    this.policies = combine(fixed(global), fixed(own))
+    this.pick = picks ? (request) => pickPolicies(global, own, request) : undefined
+    // One is our own.
+    this.hasOnRequestHooks = context.onRequest.length > 1
 
-    const pickable = picks ? [...named].filter(({ stage }) => stage !== Stage.beforeAuth) : []
-    const routes = [...this.uses.map(({ route }) => route), ...pickable]
-    const early = this.uses.filter(({ route }) => route.stage > Stage.beforeAuth && route.stage < hooks.lastStage)
-    const needsIdentity = picks || early.some((use) => exemptsByFunction || dependsOnIdentity(use))
-    this.identityUntil = needsIdentity ? hooks.lastStage : Stage.onRequest
+    const afterHooks = stageAfterHooks(context)
+    const mayChange = (policy: RoutePolicy): boolean =>
+      exemptsByFunction || policy.partitionBy === 'identity' || hasFunctions(policy)
+    const early = this.policies.filter(({ stage }) => stage > Stage.beforeAuth && stage < afterHooks)
+    this.identityUntil = afterHooks > Stage.onRequest && (picks || early.some(mayChange)) ? afterHooks : undefined
 
-    const stages = new Set(routes.map(({ stage }) => stage))
+    const possible = [...this.policies, ...(picks ? [...named].filter(({ stage }) => stage !== Stage.beforeAuth) : [])]
+    const stages = new Set(possible.map(({ stage }) => stage))
     if (picks) stages.add(Stage.onRequest)
-    if (this.identityUntil > Stage.onRequest) stages.add(this.identityUntil)
+    this.decidedAt = Math.max(...stages, (exemptsByFunction && this.identityUntil) || 0) as Stage
+    if (this.identityUntil !== undefined) stages.add(this.identityUntil)
     this.stages = [...stages].sort()
     this.lastStage = this.stages.at(-1)
     const [first] = this.stages
-    this.entryStage = first === Stage.beforeAuth || (first === Stage.onRequest && !hooks.onRequest) ? first : undefined
-    this.followsOutcome = routes.some(followsOutcome)
-    this.hasQueue = routes.some(({ policy }) => policy.queue !== undefined)
-    this.hasOtherHooks = hooks.onRequest
+    this.entryStage =
+      first === Stage.beforeAuth || (first === Stage.onRequest && !this.hasOnRequestHooks) ? first : undefined
+    this.followsOutcome = possible.some(followsOutcome)
+    this.hasQueue = possible.some(({ policy }) => policy.queue !== undefined)
   }
 }
 
-/** Any of a policy's functions may read `request.user`. */
-export function hasFunctions({ route, cost = route.cost, isPicked }: Use): boolean {
-  return isPicked || [route.partitionBy, route.max, route.skip, cost].some((option) => typeof option === 'function')
+/** The first stage that comes after all of the application's hooks. */
+function stageAfterHooks({ preParsing, preValidation, preHandler }: RouteContext): Stage {
+  if (preHandler) return Stage.preHandler
+  return preParsing || preValidation ? Stage.preValidation : Stage.onRequest
 }
 
-function dependsOnIdentity(use: Use): boolean {
-  return use.route.partitionBy === 'identity' || hasFunctions(use)
-}
-
-function pickUses(global: Selector, own: Selector, request: FastifyRequest): MaybePromise<readonly Use[]> {
+function pickPolicies(global: Selector, own: Selector, request: FastifyRequest): MaybePromise<readonly RoutePolicy[]> {
   const select = (selector: Selector): MaybePromise<Selected> =>
     typeof selector === 'function' ? selector(request) : selector
   return andThen(select(own), (chosen) =>
-    chosen.keepsGlobal ? andThen(select(global), (common) => combine(common, chosen)) : chosen.uses
+    chosen.keepsGlobal ? andThen(select(global), (common) => combine(common, chosen)) : chosen.policies
   )
 }

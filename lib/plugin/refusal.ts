@@ -1,7 +1,6 @@
 import { STATUS_CODES } from 'node:http'
 import type { FastifyReply } from 'fastify'
-import { type Charge, isOurFault } from '../limiter/charge.js'
-import type { Lease } from '../limiter/lease.js'
+import { type Charge, type Charges, isOurFault, leadOf } from '../limiter/charge.js'
 import { RateLimited } from '../support/errors.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
 import { seconds } from './headers.js'
@@ -10,33 +9,6 @@ import type { OnRejected } from './schemas.js'
 
 const CODE = 'FST_RATE_LIMITED'
 const PROBLEM_TYPE = 'https://iana.org/assignments/http-problem-types#quota-exceeded'
-
-/** The body of a refusal, for a route's `schema.response[429]` and so for @fastify/swagger. */
-export const refusalSchema = {
-  description: 'Rate limit exceeded',
-  type: 'object',
-  properties: {
-    statusCode: { type: 'integer' },
-    code: { type: 'string' },
-    error: { type: 'string' },
-    message: { type: 'string' }
-  },
-  required: ['statusCode', 'error', 'message']
-} as const
-
-/** The same, with `rejectWith: 'problem'`. */
-export const problemSchema = {
-  description: 'Rate limit exceeded',
-  type: 'object',
-  properties: {
-    type: { type: 'string' },
-    title: { type: 'string' },
-    status: { type: 'integer' },
-    detail: { type: 'string' },
-    'violated-policies': { type: 'array', items: { type: 'string' } }
-  },
-  required: ['type', 'title', 'status']
-} as const
 
 /** Answers refused requests. Bodies go out as text, which no response schema touches. */
 export class Refusals {
@@ -53,57 +25,68 @@ export class Refusals {
   /** Throws what the error handler should get. */
   send(
     reply: FastifyReply,
-    lease: Lease,
-    charges: readonly Charge[],
+    charges: Charges,
     onRejected: OnRejected | undefined = this.#onRejected
   ): MaybePromise<void> {
-    this.#setStatus(reply, lease)
-    if (onRejected === undefined) return this.#sendBody(reply, lease, charges)
-    const answering = sends(reply, () => onRejected(reply.request, reply, lease))
-    return answering.then((hasSent) => (hasSent ? undefined : this.#sendBody(reply, lease, charges)))
+    this.#setStatus(reply, leadOf(charges))
+    if (onRejected === undefined) return this.#sendBody(reply, charges)
+    const answering = sends(reply, () => onRejected(reply.request, reply, reply.request.rateLimit!))
+    return answering.then((hasSent) => (hasSent ? undefined : this.#sendBody(reply, charges)))
   }
 
   /** Sets the status and returns the usual body, for a response that is already on its way. */
-  prepare(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): string {
-    this.#setStatus(reply, lease)
-    return this.#body(reply, lease, charges)
+  prepare(reply: FastifyReply, charges: Charges): string {
+    this.#setStatus(reply, leadOf(charges))
+    return this.#body(reply, charges)
   }
 
-  #setStatus(reply: FastifyReply, { reason }: Lease): void {
+  #setStatus(reply: FastifyReply, { reason }: Charge): void {
     reply.code(isOurFault(reason) ? 503 : this.#statusCode)
     // The server is waiting for this connection to end.
     if (reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
   }
 
-  #sendBody(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): void {
-    if (this.#style === 'error') throw Object.assign(new RateLimited(explain(lease)), { statusCode: reply.statusCode })
-    reply.send(this.#body(reply, lease, charges))
+  #sendBody(reply: FastifyReply, charges: Charges): void {
+    if (this.#style === 'error')
+      throw Object.assign(new RateLimited(explain(leadOf(charges))), { statusCode: reply.statusCode })
+    reply.send(this.#body(reply, charges))
   }
 
-  #body(reply: FastifyReply, lease: Lease, charges: readonly Charge[]): string {
+  #body(reply: FastifyReply, charges: Charges): string {
     const status = reply.statusCode
-    const title = STATUS_CODES[status] ?? 'Error'
+    const lead = leadOf(charges)
     if (this.#style !== 'problem') {
       reply.type('application/json; charset=utf-8')
-      // None of these parts comes from a user, or needs escaping.
-      return `{"statusCode":${status},"code":"${CODE}","error":"${title}","message":"${explain(lease)}"}`
+      // No part of the message comes from a user, or needs escaping.
+      return `${openingOf(status)},"message":"${explain(lead)}"}`
     }
     reply.type('application/problem+json; charset=utf-8')
-    const problem = { type: 'about:blank', title, status, detail: explain(lease) }
+    const problem = { type: 'about:blank', title: titleOf(status), status, detail: explain(lead) }
     const violated = charges.filter((charge) => charge.refuses).map((charge) => charge.policy.name)
     return JSON.stringify(
-      isOurFault(lease.reason) ? problem : { ...problem, type: PROBLEM_TYPE, 'violated-policies': violated }
+      isOurFault(lead.reason) ? problem : { ...problem, type: PROBLEM_TYPE, 'violated-policies': violated }
     )
   }
 }
 
-function explain({ reason, retryAfterMs }: Lease): string {
+function titleOf(status: number): string {
+  return STATUS_CODES[status] ?? 'Error'
+}
+
+const openings: string[] = []
+
+function openingOf(statusCode: number): string {
+  openings[statusCode] ??= JSON.stringify({ statusCode, code: CODE, error: titleOf(statusCode) }).slice(0, -1)
+  return openings[statusCode]
+}
+
+function explain({ reason, retryAfterMs }: Charge): string {
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked right now'
   if (reason === 'closed') return 'The server is shutting down'
   if (reason === 'too-costly') return 'The request costs more than the rate limit allows'
   if (retryAfterMs === undefined) return 'Too many requests at once'
   const wait = seconds(retryAfterMs)
-  return `Rate limit exceeded, retry in ${wait} ${wait === 1 ? 'second' : 'seconds'}`
+  return wait === 1 ? 'Rate limit exceeded, retry in 1 second' : `Rate limit exceeded, retry in ${wait} seconds`
 }
 
 /** Runs a callback and says whether it answered. `reply.sent` stays false while an async onSend hook runs. */

@@ -55,9 +55,9 @@ export class Registry implements RateLimits {
     }
     if (this.isSealed) throw new InvalidSetup(`${place} is defined too late. Call define before the server is ready`)
     if (this.named.has(name)) throw new InvalidSetup(`${place} is defined twice. Give one of them another name`)
-    const route = compilePolicy(this.#ledger, this.#settings, name, [name], place, options)
-    this.named.set(name, route)
-    this.#limiters.set(name, new PolicyLimiter(route.policy, place, this.#callers.locator(route)))
+    const routePolicy = compilePolicy(this.#ledger, this.#settings, name, [name], place, options)
+    this.named.set(name, routePolicy)
+    this.#limiters.set(name, new PolicyLimiter(routePolicy.policy, place, this.#callers.locator(routePolicy)))
   }
 
   limiter(name: string): Limiter<PartitionKey> {

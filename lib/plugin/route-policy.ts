@@ -12,7 +12,7 @@ export type Stage = (typeof Stage)[keyof typeof Stage]
 
 export type AmountOption = number | OfRequest<unknown>
 
-/** A policy with the options that concern requests. */
+/** A policy with the options that concern requests. A selection that gives a cost, or picks it, uses a copy. */
 export interface RoutePolicy {
   readonly policy: Policy
   /** How error messages name it. */
@@ -25,6 +25,10 @@ export interface RoutePolicy {
   readonly skip: OfRequest<unknown> | undefined
   readonly count: 'all' | 'failed' | 'succeeded' | Counts
   readonly onRejected: OnRejected | undefined
+  /** `cost` is the selection's. */
+  readonly hasOwnCost: boolean
+  /** A function chose it, and may choose otherwise for an identified caller. */
+  readonly isPicked: boolean
 }
 
 /** `path` names the counters. */
@@ -62,8 +66,15 @@ export function compilePolicy(
     cost,
     skip: spec.skip,
     count,
-    onRejected: spec.onRejected
+    onRejected: spec.onRejected,
+    hasOwnCost: false,
+    isPicked: false
   }
+}
+
+/** Any of these may read `request.user`, and may be async. */
+export function hasFunctions({ partitionBy, max, skip, cost }: RoutePolicy): boolean {
+  return skip !== undefined || max !== undefined || typeof cost !== 'number' || typeof partitionBy !== 'string'
 }
 
 /** Something is left to do when the response is over. */

@@ -12,8 +12,7 @@ import type { Plan } from './plan.js'
 import type { Refusals } from './refusal.js'
 import { onResponseEnd } from './response-end.js'
 import type { Done } from './route-context.js'
-import { followsOutcome, Stage } from './route-policy.js'
-import type { Use } from './selection.js'
+import { followsOutcome, hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
 import { type Handler, Work } from './work.js'
 
 export interface Services {
@@ -29,14 +28,15 @@ const same = (charges: Charges): Charges => charges
 
 /**
  * One request's way through the stages of its route's plan: select, charge, take, accept or refuse. Each step says
- * whether the request goes on. Its members are not #private, which would slow every request's construction.
+ * whether the request goes on. Its members are not #private, which would slow every request's construction. Steps
+ * that need closures are methods of their own, as V8 prepares a function's closures on every call, used or not.
  */
 export class Visit {
   readonly plan: Plan
   protected readonly services: Services
   protected readonly request: FastifyRequest
   protected readonly reply: FastifyReply
-  protected uses: readonly Use[]
+  protected policies: readonly RoutePolicy[]
   /** What the request has been granted so far, or its refusal. */
   protected charges: Charges = NONE
   private tally: 'unseen' | 'awaited' | 'recorded' = 'unseen'
@@ -48,7 +48,7 @@ export class Visit {
     this.services = services
     this.request = request
     this.reply = reply
-    this.uses = plan.uses
+    this.policies = plan.policies
   }
 
   get lease(): Lease | null {
@@ -66,11 +66,14 @@ export class Visit {
       return
     }
     if (goesOn === true) done()
-    else if (goesOn !== false)
-      goesOn.then(
-        (yes) => yes && done(),
-        (error: unknown) => this.fail(error, done)
-      )
+    else if (goesOn !== false) this.finishLater(goesOn, done)
+  }
+
+  private finishLater(goesOn: Promise<boolean>, done: Done): void {
+    goesOn.then(
+      (yes) => yes && done(),
+      (error: unknown) => this.fail(error, done)
+    )
   }
 
   runHandler(handler: Handler): unknown {
@@ -79,40 +82,60 @@ export class Visit {
 
   /** Checks the policies of the stages `from` to `stage`. */
   protected select(from: Stage, stage: Stage): MaybePromise<boolean> {
-    const { isExempt } = this.services.callers
-    const { pick } = this.plan
-    const picks = pick !== undefined && from === Stage.onRequest
-    if (!picks && isExempt === undefined) return this.charge(from, stage)
-    return andThen(isExempt?.(this.request), (exempt) =>
-      andThen(exempt ? NONE : picks ? pick(this.request) : pick ? this.uses : this.plan.uses, (uses) => {
-        this.uses = uses
-        return this.charge(from, stage)
-      })
-    )
+    const isFixed = this.services.callers.isExempt === undefined && this.plan.pick === undefined
+    return isFixed ? this.charge(from, stage, 0, undefined) : this.selectByFunctions(from, stage)
   }
 
-  /** Asks the policies, one after the other, what the request costs them. */
-  private charge(from: Stage, stage: Stage, start = 0, found?: Charge[]): MaybePromise<boolean> {
-    const { uses } = this
+  private selectByFunctions(from: Stage, stage: Stage): MaybePromise<boolean> {
+    const { pick, policies } = this.plan
+    const choose = (isExempt: unknown): MaybePromise<readonly RoutePolicy[]> => {
+      if (isExempt) return NONE
+      if (pick === undefined) return policies
+      return from === Stage.onRequest ? pick(this.request) : this.policies
+    }
+    return andThen(andThen(this.services.callers.isExempt?.(this.request), choose), (chosen) => {
+      this.policies = chosen
+      return this.charge(from, stage, 0, undefined)
+    })
+  }
+
+  /** Asks the policies from `start` on, one after the other, what the request costs them. */
+  private charge(from: Stage, stage: Stage, start: number, found: Charge[] | undefined): MaybePromise<boolean> {
+    const { policies, request } = this
+    const { callers } = this.services
     let wanted = found
-    for (let index = start; index < uses.length; index++) {
-      const use = uses[index]!
-      if (use.route.stage < from || use.route.stage > stage) continue
-      const charge = this.services.callers.chargeFor(use, this.request)
-      if (charge instanceof Promise) {
-        return charge.then((late) => this.charge(from, stage, index + 1, late ? append(wanted, late) : wanted))
-      }
-      if (charge !== undefined) wanted = append(wanted, charge)
+    for (let index = start; index < policies.length; index++) {
+      const policy = policies[index]!
+      if (policy.stage < from || policy.stage > stage) continue
+      if (hasFunctions(policy)) return this.chargeByFunctions(from, stage, index, wanted)
+      wanted = append(wanted, callers.chargeFor(policy, request))
     }
     return this.take(this.charges.length === 0 ? (wanted ?? NONE) : this.keepUnchanged(wanted ?? NONE, from), stage)
   }
 
+  private chargeByFunctions(
+    from: Stage,
+    stage: Stage,
+    index: number,
+    wanted: Charge[] | undefined
+  ): MaybePromise<boolean> {
+    return andThen(this.services.callers.computeCharge(this.policies[index]!, this.request), (charge) =>
+      this.charge(from, stage, index + 1, charge === undefined ? wanted : append(wanted, charge))
+    )
+  }
+
   protected take(charges: Charges, stage: Stage): MaybePromise<boolean> {
-    if (charges.length === 0) return this.accept(charges, stage)
-    const { ledger } = this.services
-    const answer = this.plan.hasQueue ? admit(charges, this.ticket()) : ledger.take(charges, same)
-    if (!(answer instanceof Promise)) return this.accept(answer, stage)
-    // The wait is cancelled only when the client has left, and then nobody is there to answer.
+    const answer = this.ask(charges, undefined)
+    return Array.isArray(answer) ? this.accept(answer, stage) : this.acceptLater(answer as Promise<Charges>, stage)
+  }
+
+  protected ask(charges: Charges, maxWaitMs: number | undefined): MaybePromise<Charges> {
+    if (charges.length === 0) return charges
+    return this.plan.hasQueue ? admit(charges, this.ticket(maxWaitMs)) : this.services.ledger.take(charges, same)
+  }
+
+  /** The wait is cancelled only when the client has left, and then nobody is there to answer. */
+  private acceptLater(answer: Promise<Charges>, stage: Stage): Promise<boolean> {
     return answer.then(
       (final) => this.accept(final, stage),
       () => false
@@ -125,41 +148,42 @@ export class Visit {
     if (isRefused(answer)) return this.refuse(earlier)
     this.writeHeaders()
     if (this.plan.followsOutcome) this.follow(answer)
-    if (stage === this.plan.lastStage) {
-      this.record()
-    } else if (this.tally === 'unseen') {
-      // A hook may answer before the last stage.
-      this.tally = 'awaited'
-      onResponseEnd(this.reply, () => this.record())
-    }
+    if (this.isDecided(stage)) this.record()
+    else if (this.tally === 'unseen') this.recordAtEnd()
     return true
   }
 
+  protected isDecided(stage: Stage): boolean {
+    return stage >= this.plan.decidedAt
+  }
+
   protected sendRefusal(): MaybePromise<boolean> {
-    const { onRejected } = this.useOf(leadOf(this.charges))!.route
-    return this.services.refusals.send(this.reply, this.lease!, this.charges, onRejected)?.then(() => false) ?? false
+    const { onRejected } = this.policyOf(leadOf(this.charges))!
+    return this.services.refusals.send(this.reply, this.charges, onRejected)?.then(() => false) ?? false
   }
 
   protected outlastsRefusal(_charge: Charge): boolean {
     return false
   }
 
-  protected useOf({ policy }: Charge): Use | undefined {
-    return this.uses.find(({ route }) => route.policy === policy)
+  protected policyOf({ policy }: Charge): RoutePolicy | undefined {
+    for (const each of this.policies) if (each.policy === policy) return each
+    return undefined
   }
 
   /** Refunds the earlier charges that no longer apply, and returns the wanted ones that are still to be taken. */
   private keepUnchanged(wanted: Charges, from: Stage): Charges {
     const { ledger, headers } = this.services
-    const kept = this.charges.filter((charge) => {
-      const use = this.useOf(charge)
-      const stays = use !== undefined && (use.route.stage < from || wanted.some((other) => asksTheSame(charge, other)))
-      if (!stays) ledger.refund(charge)
-      return stays
-    })
-    if (kept.length < this.charges.length || wanted.length > 0) headers.clear(this.reply, wanted)
-    if (kept.length < this.charges.length) this.keep(kept)
-    return wanted.filter((charge) => !kept.some(({ policy }) => policy === charge.policy))
+    let kept: Charge[] | undefined
+    for (const charge of this.charges) {
+      const policy = this.policyOf(charge)
+      if (policy !== undefined && (policy.stage < from || asksTheSame(charge, wanted))) kept = append(kept, charge)
+      else ledger.refund(charge)
+    }
+    const hasLost = (kept?.length ?? 0) < this.charges.length
+    if (hasLost || wanted.length > 0) headers.clear(this.reply, wanted)
+    if (hasLost) this.keep(kept ?? NONE)
+    return kept === undefined || wanted.length === 0 ? wanted : wanted.filter((charge) => !asksTheSame(charge, kept))
   }
 
   private refuse(earlier: Charges): MaybePromise<boolean> {
@@ -176,21 +200,22 @@ export class Visit {
   private writeHeaders(): void {
     if (this.charges.length === 0) return
     this.services.headers.write(this.reply, this.charges)
-    if (this.plan.hasOtherHooks) this.services.headers.expose(this.reply)
+    if (this.plan.hasOnRequestHooks) this.services.headers.expose(this.reply)
   }
 
   private follow(charges: Charges): void {
     for (const charge of charges) {
-      const { route } = this.useOf(charge)!
-      if (charge.status === 'none' || !followsOutcome(route)) continue
+      const policy = this.policyOf(charge)!
+      if (charge.status === 'none' || !followsOutcome(policy)) continue
       this.work ??= new Work(this.services.ledger, this.request, this.reply)
-      this.work.follow(charge, route)
+      this.work.follow(charge, policy)
     }
   }
 
-  private ticket(): Ticket {
+  private ticket(maxWaitMs: number | undefined): Ticket {
     return {
       order: nextOrder(),
+      maxWaitMs,
       watch: (cancel) => onResponseEnd(this.reply, cancel),
       surrender: () => this.giveUp().map((charge) => charge.again())
     }
@@ -206,6 +231,12 @@ export class Visit {
     this.keep(NONE)
     this.services.ledger.refundAll(earlier)
     return earlier
+  }
+
+  /** A hook may answer before the last stage. */
+  private recordAtEnd(): void {
+    this.tally = 'awaited'
+    onResponseEnd(this.reply, () => this.record())
   }
 
   private record(): void {
@@ -232,6 +263,7 @@ function append(charges: Charge[] | undefined, charge: Charge): Charge[] {
   return charges
 }
 
-function asksTheSame(a: Charge, b: Charge): boolean {
-  return a.policy === b.policy && a.space === b.space && a.key === b.key && a.max === b.max && a.cost === b.cost
+function asksTheSame({ policy, space, key, max, cost }: Charge, others: Charges): boolean {
+  const other = others.find((each) => each.policy === policy)
+  return other?.space === space && other.key === key && other.max === max && other.cost === cost
 }

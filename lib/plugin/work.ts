@@ -13,7 +13,7 @@ export class Work {
   private readonly ledger: Ledger
   private readonly request: FastifyRequest
   private readonly reply: FastifyReply
-  private open: { charge: Charge; route: RoutePolicy; deadline?: Timer }[] = []
+  private open: { charge: Charge; routePolicy: RoutePolicy; deadline?: Timer }[] = []
   private handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
   private isOver = false
   /** More than shadow policies depend on it. */
@@ -34,9 +34,9 @@ export class Work {
     })
   }
 
-  follow(charge: Charge, route: RoutePolicy): void {
+  follow(charge: Charge, routePolicy: RoutePolicy): void {
     this.isEnforced ||= !charge.rule.shadow
-    this.open.push({ charge, route })
+    this.open.push({ charge, routePolicy })
     this.review()
   }
 
@@ -102,11 +102,11 @@ export class Work {
     const open = this.open
     this.open = []
     for (const entry of open) {
-      const { charge, route } = entry
+      const { charge, routePolicy } = entry
       if (!charge.rule.holds) {
-        this.count(charge, route)
+        this.count(charge, routePolicy)
       } else if (isWorking) {
-        entry.deadline ??= new Timer(() => this.ledger.release(charge)).start(route.policy.maxHoldMs)
+        entry.deadline ??= new Timer(() => this.ledger.release(charge)).start(charge.policy.maxHoldMs)
         this.open.push(entry)
       } else {
         entry.deadline?.stop()
@@ -115,14 +115,17 @@ export class Work {
     }
   }
 
-  private count(charge: Charge, route: RoutePolicy): void {
+  private count(charge: Charge, routePolicy: RoutePolicy): void {
     if (charge.status === 'none') return
     const conclude = (counts: unknown): unknown => (counts ? this.ledger.count(charge) : this.ledger.refund(charge))
     // The response has gone, so no error handler can hear of this. Keeping the charge is the safe side.
     const fail = (err: unknown): void => {
-      this.request.log.error({ err, code: 'FST_RATE_COUNT_FAILED' }, `The count function of ${route.place} failed`)
+      this.request.log.error(
+        { err, code: 'FST_RATE_COUNT_FAILED' },
+        `The count function of ${routePolicy.place} failed`
+      )
     }
-    attempt(() => andThen(this.counts(route), conclude), fail)
+    attempt(() => andThen(this.counts(routePolicy), conclude), fail)
   }
 
   private counts({ count }: RoutePolicy): unknown {

@@ -68,7 +68,7 @@ export class Table {
     const used = words[at + USED]!
     const stamp = expiresAt - words[at + SPAN]!
     scratch.set(used, stamp, words[at + CARRY]!, words[at + GENERATION]!, expiresAt)
-    if (this.#rule.algorithm === 'sliding-window') scratch.log = [stamp, used]
+    if (this.#rule.algorithm === 'sliding-window') scratch.log = [Math.trunc(stamp), used]
     return scratch
   }
 
