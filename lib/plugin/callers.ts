@@ -4,7 +4,7 @@ import type { Locate } from '../limiter/limiter.js'
 import { readKey, Space } from '../policy/key.js'
 import { isRecord, readAmount } from '../policy/validate.js'
 import { InvalidKey } from '../support/errors.js'
-import { andThen, evaluateInTurn, type MaybePromise } from '../support/maybe-promise.js'
+import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import { addressMatcher, addressNormaliser, NO_ADDRESS } from './address.js'
 import type { Diagnostics } from './diagnostics.js'
 import type { Settings } from './options.js'
@@ -58,10 +58,16 @@ export class Callers {
   /** Undefined if the policy skips the request. A promise only if one of the policy's functions returns one. */
   computeCharge(routePolicy: RoutePolicy, request: FastifyRequest): MaybePromise<Charge | undefined> {
     const { policy, skip, partitionBy, max, cost, place } = routePolicy
-    const options = [typeof partitionBy === 'function' ? partitionBy : undefined, policy.max ?? max, cost]
-    const locate = ([key, limit, permits]: unknown[]): Charge =>
-      this.#locate(routePolicy, request, key, readAmount(limit, place, 'max'), readAmount(permits, place, 'cost'))
-    return andThen(skip?.(request), (isSkipped) => (isSkipped ? undefined : evaluateInTurn(options, request, locate)))
+    return andThen(skip?.(request), (isSkipped) => {
+      if (isSkipped) return undefined
+      return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
+        andThen(policy.max ?? max!(request), (limit) =>
+          andThen(typeof cost === 'function' ? cost(request) : cost, (permits) =>
+            this.#locate(routePolicy, request, key, readAmount(limit, place, 'max'), readAmount(permits, place, 'cost'))
+          )
+        )
+      )
+    })
   }
 
   /** Reads the keys of `app.rateLimits.limiter(name)`. A key that no request could have is an error. */

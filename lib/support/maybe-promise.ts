@@ -22,37 +22,6 @@ export function attempt<T>(
   }
 }
 
-/** Replaces each function by its awaited result, in order. However many are async, it makes one promise of its own. */
-export function evaluateInTurn<R>(
-  values: unknown[],
-  argument: unknown,
-  next: (values: unknown[]) => R
-): MaybePromise<R> {
-  for (let index = 0; index < values.length; index++) {
-    if (isThenable(evaluate(values, index, argument))) return evaluateLater(values, index, argument, next)
-  }
-  return next(values)
-}
-
-async function evaluateLater<R>(
-  values: unknown[],
-  start: number,
-  argument: unknown,
-  next: (values: unknown[]) => R
-): Promise<R> {
-  values[start] = await values[start]
-  for (let index = start + 1; index < values.length; index++) {
-    if (isThenable(evaluate(values, index, argument))) values[index] = await values[index]
-  }
-  return next(values)
-}
-
-function evaluate(values: unknown[], index: number, argument: unknown): unknown {
-  const value = values[index]
-  if (typeof value === 'function') values[index] = value(argument)
-  return values[index]
-}
-
 /** One promise for whichever of the steps are still running, if any. */
 export function both(first: MaybePromise<void>, second: MaybePromise<void>): MaybePromise<void> {
   return first && second ? Promise.all([first, second]).then(ignore) : first || second
