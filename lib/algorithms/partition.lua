@@ -1,4 +1,5 @@
 -- A claim here carries its rule's fields, and is shared by equal claims in a batch: answers are returned, not stored.
+-- Its `ahead` and `blockMs` are nil where they would be 0.
 local ALLOWED, LIMIT, BLOCKED, TOO_COSTLY = 0, 1, 2, 3
 local UNKNOWN_WAIT, FOREVER_MS = -1, 1e13
 
@@ -13,12 +14,13 @@ local function refuse(state, claim, short, now)
   local waitMs = short > 0 and UNKNOWN_WAIT or 0
   if short > 0 then
     if claim.windowMs > 0 then waitMs = min(claim.algorithm.timeToFree(state, claim, claim.max, short, now), FOREVER_MS) end
-    if claim.blockMs > 0 and state.blockedUntil <= now then state.blockedUntil = now + claim.blockMs end
+    if claim.blockMs and state.blockedUntil <= now then state.blockedUntil = now + claim.blockMs end
   end
   if state.blockedUntil > now then return BLOCKED, max(waitMs, state.blockedUntil - now) end
   return LIMIT, waitMs
 end
 
+-- judge and conclude in one, since calls are dear in Lua.
 -- Returns the generation if allowed, else minus the verdict; then remaining, resetMs, waitMs and the time until empty.
 local function decide(state, claim, now, mayCharge)
   local algorithm, limit, cost = claim.algorithm, claim.max, claim.cost
@@ -27,20 +29,20 @@ local function decide(state, claim, now, mayCharge)
   if before > 0 then algorithm.advance(state, claim, limit, now) end
   if state.counted then state.counted = max(0, state.counted - (before - state.used)) end
   if held > 0 then
-    charge(state, claim, need('concurrency').lapse(state, now), now)
+    charge(state, claim, need('leases').lapse(state, now), now)
     held = state.held
   end
 
-  local used, blockedUntil, ahead = state.used, state.blockedUntil, cost > 0 and claim.ahead or 0
-  local short = cost - (limit - used - held) + ahead
+  local used, blockedUntil, ahead = state.used, state.blockedUntil, claim.ahead
+  local short = cost - (limit - used - held) + (ahead or 0)
   local verdict, waitMs = ALLOWED, 0
-  if short > 0 or ahead > 0 or limit == 0 or blockedUntil > now then
+  if short > 0 or ahead or limit == 0 or blockedUntil > now then
     verdict, waitMs = refuse(state, claim, short, now)
     blockedUntil = state.blockedUntil
   elseif mayCharge and cost > 0 then
     if used == 0 and held == 0 then lastGeneration, state.generation = lastGeneration + 1, lastGeneration + 1 end
     if claim.holds then
-      need('concurrency').hold(state, claim.holder, cost, now + claim.leaseMs)
+      need('leases').hold(state, claim.holder, cost, now + claim.leaseMs)
       held = held + cost
     else
       algorithm.charge(state, claim, cost, now)
@@ -52,7 +54,7 @@ local function decide(state, claim, now, mayCharge)
   if emptyMs > FOREVER_MS then emptyMs = FOREVER_MS end
   local resetMs = blockedUntil > now + emptyMs and blockedUntil - now or emptyMs
   local remaining = (blockedUntil > now or used + held > limit) and 0 or limit - used - held
-  state.expiresAt = held > 0 and max(now + resetMs, need('concurrency').lastLeaseEnd(state) + claim.windowMs) or now + resetMs
+  state.expiresAt = held > 0 and max(now + resetMs, need('leases').lastLeaseEnd(state) + claim.windowMs) or now + resetMs
   if verdict ~= ALLOWED then return -verdict, remaining, resetMs, waitMs, emptyMs end
   waitMs = used > 1 and algorithm.isGradual and algorithm.timeToFree(state, claim, limit, 1, now) or resetMs
   return state.generation, remaining, resetMs, waitMs, emptyMs
@@ -76,11 +78,11 @@ local function amend(state, claim, change, now)
     if isLive and state.counted >= claim.max then block(state, blockMs, now) end
   elseif amendment == 'renew' then
     -- Only leases need this. It also restores the permits of live holders after Redis lost its data.
-    local holds = need('concurrency')
-    holds.hold(state, claim.holder, max(0, amount - holds.heldBy(state, claim.holder)), now + claim.leaseMs)
+    local leases = need('leases')
+    leases.hold(state, claim.holder, max(0, amount - leases.heldBy(state, claim.holder)), now + claim.leaseMs)
   else
     charge(state, claim, amount, now)
-    if amendment == 'release' then need('concurrency').release(state, claim.holder, cost) end
+    if amendment == 'release' then need('leases').release(state, claim.holder, cost) end
   end
   return select(5, decide(state, claim, now, false))
 end

@@ -37,7 +37,7 @@ export async function realRedis(t, options) {
 /** A client that runs the real script, but on this process's `Date.now()`. */
 export async function onOurClock(client, edit = (script) => script) {
   if (!source.includes(CLOCK_LINE)) throw new Error('The script reads its clock elsewhere now')
-  const script = edit(source.replace(CLOCK_LINE, 'local now = tonumber(ARGV[3])'))
+  const script = edit(source.replace(CLOCK_LINE, 'local now = tonumber(ARGV[#ARGV])'))
   const sha = createHash('sha1').update(script).digest('hex')
   await client.script('LOAD', script)
   const pending = new Set()

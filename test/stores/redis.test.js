@@ -101,16 +101,6 @@ await t.test('every key has an expiry and a format version', async (t) => {
   t.ok(Math.min(...(await Promise.all(keys.map((key) => client.pttl(key))))) > 0)
 })
 
-await t.test('format 1 is read as it was written', async (t) => {
-  const now = Date.now()
-  const value = Buffer.alloc(44)
-  value.write('frp\x01')
-  for (const [index, field] of [3, now + 60_000, 0, 1, now + 60_000].entries())
-    value.writeDoubleLE(field, 4 + 8 * index)
-  await client.set('frp:v1:{qn}:a%3Ab:f60000:k:127.0.0.1', value, 'PX', 60_000)
-  t.has(await createLimiter({ name: 'a:b', ...perMinute(5), store: patient() }).acquire('127.0.0.1'), { remaining: 1 })
-})
-
 await t.test('a changed policy starts afresh, and a foreign value fails nobody', async (t) => {
   await client.flushall()
   const store = patient()

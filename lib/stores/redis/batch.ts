@@ -1,5 +1,5 @@
 // The wire format between this process and batch.lua.
-import { type Amendment, type Claim, idleClaim, type Verdict } from '../../algorithms/claim.js'
+import { type Amendment, type Claim, copyClaim, idleClaim, type Verdict } from '../../algorithms/claim.js'
 import type { Rule } from '../../policy/rule.js'
 
 export type Action = 'take' | 'peek' | 'renew' | Amendment
@@ -17,7 +17,8 @@ export interface Step {
 /** Indexes are sent as ASCII characters, which Lua reads far faster than JSON. */
 export const MOST_CLAIMS = 127
 
-const KINDS = { take: 1, peek: 2, amend: 3, repeat: 4 }
+const MOST_STEPS = 64
+const Kind = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
 const VERDICTS: readonly Verdict[] = ['allowed', 'limit', 'blocked', 'too-costly']
 const NUMBER_SIZE = 8
 const HEADER_SIZE = 2 * NUMBER_SIZE
@@ -34,91 +35,120 @@ export function undoing({ rule, cost }: Claim): Pick<Step, 'action' | 'amount'> 
   return rule.holds ? { action: 'release', amount: 0 } : { action: 'credit', amount: cost }
 }
 
-/** Keys and equal claims are each sent once, and steps refer to them by index. */
-export function encodeBatch(
-  steps: readonly Step[],
-  sequence: number,
-  leaseMs: number
-): { keys: string[]; args: string[] } {
-  const keyIndexes = new Map<string, number>()
-  const keys: string[] = []
-  const latest = new Map<Rule, { claim: Claim; index: number }>()
-  let claims = ''
-  let claimCount = 0
-  let changes = ''
-  const bytes: number[] = []
+/** Steps that go to Redis in one script call. Keys and equal claims are each sent once, and named by index. */
+export class Batch {
+  steps: Step[] = []
+  readonly keys: string[] = []
+  readonly #leaseMs: number
+  readonly #keyIndexes = new Map<string, number>()
+  /** The last claim that was sent for each rule. */
+  readonly #latest = new Map<Rule, { claim: Claim; index: number }>()
+  /** For each step, how many takes before it it repeats. */
+  readonly #repeats: number[] = []
+  readonly #bytes: number[] = []
+  #claims = ''
+  #distinctClaims = 0
+  #allClaims = 0
+  #changes = ''
 
-  for (let index = 0; index < steps.length; index++) {
-    const step = steps[index]!
-    if (repeats(steps, index)) {
-      if (repeats(steps, index - 1)) bytes[bytes.length - 1]!++
-      else bytes.push(KINDS.repeat, 1)
-      continue
-    }
-    const { action } = step
-    const decides = isDecision(step)
-    bytes.push(action === 'take' ? KINDS.take : decides ? KINDS.peek : KINDS.amend, step.claims.length)
-    for (let position = 0; position < step.claims.length; position++) {
-      const key = step.keys[position]!
-      let keyIndex = keyIndexes.get(key)
-      if (keyIndex === undefined) {
-        keyIndex = keys.push(key)
-        keyIndexes.set(key, keyIndex)
+  constructor(leaseMs: number) {
+    this.#leaseMs = leaseMs
+  }
+
+  get isFull(): boolean {
+    return this.steps.length === MOST_STEPS
+  }
+
+  hasRoomFor({ claims }: Step): boolean {
+    return !this.isFull && this.#allClaims + claims.length <= MOST_CLAIMS
+  }
+
+  add(step: Step): void {
+    const { action, claims, keys } = step
+    const last = this.steps.length - 1
+    const repeats = last >= 0 && isSameTake(step, this.steps[last]!) ? this.#repeats[last]! + 1 : 0
+    this.steps.push(step)
+    this.#repeats.push(repeats)
+    this.#allClaims += claims.length
+    if (repeats > 1) {
+      this.#bytes[this.#bytes.length - 2] = repeats
+    } else if (repeats === 1) {
+      this.#bytes.push(Kind.repeat, 1, 0)
+    } else if (action === 'take' || action === 'peek') {
+      for (let index = 0; index < claims.length; index++) {
+        const kind = action === 'peek' ? Kind.peek : index < claims.length - 1 ? Kind.part : Kind.take
+        this.#bytes.push(kind, this.#indexOfKey(keys[index]!), this.#indexOfClaim(claims[index]!))
       }
-      let claim = step.claims[position]!
-      if (!decides) {
-        changes += `,["${action}",${step.amount},${claim.receipt},${claim.generation},${claim.cost},${claim.blockMs}]`
-        claim = idleClaim(claim)
-      }
-      let known = latest.get(claim.rule)
-      if (known === undefined || !asksTheSame(known.claim, claim)) {
-        claims += `,${encodeClaim(claim, leaseMs)}`
-        known = { claim, index: ++claimCount }
-        latest.set(claim.rule, known)
-      }
-      bytes.push(keyIndex, known.index)
+    } else {
+      const claim = claims[0]!
+      this.#changes += `,["${action}",${step.amount},${claim.receipt},${claim.generation},${claim.cost},${claim.blockMs}]`
+      this.#bytes.push(Kind.amend, this.#indexOfKey(keys[0]!), this.#indexOfClaim(idleClaim(claim)))
     }
   }
-  const json = `[${sequence},[${claims.slice(1)}]${changes === '' ? '' : `,[${changes.slice(1)}]`}]`
-  return { keys, args: [json, String.fromCharCode(...bytes)] }
-}
 
-/** Writes the script's answers into the steps' claims. */
-export function decodeReply(reply: Buffer, steps: readonly Step[]): void {
-  const view = new DataView(reply.buffer, reply.byteOffset, reply.length)
-  const now = view.getFloat64(NUMBER_SIZE, true)
-  let offset = HEADER_SIZE
-  // Math.trunc turns a whole double into a small integer where it can, which V8 stores without a box.
-  const field = (index: number): number => Math.trunc(view.getFloat64(offset + index * NUMBER_SIZE, true))
+  args(sequence: number): string[] {
+    const args = [`[${this.#claims}${sequence}]`, String.fromCharCode(...this.#bytes)]
+    if (this.#changes !== '') args.push(`[${this.#changes.slice(1)}]`)
+    return args
+  }
 
-  for (let index = 0; index < steps.length; index++) {
-    const step = steps[index]!
-    const decides = isDecision(step)
-    if (repeats(steps, index) && deriveAnswer(step.claims[0]!, steps[index - 1]!.claims[0]!, repeats(steps, index - 1)))
-      continue
-    for (const claim of step.claims) {
-      // The generation, or minus the verdict of a refusal.
-      const outcome = field(0)
-      if (decides) {
-        claim.verdict = VERDICTS[outcome < 0 ? -outcome : 0]!
-        claim.remaining = field(1)
-        claim.resetMs = field(2)
-        claim.waitMs = field(3)
+  /** Leaves the callers' claims alone from now on: they use them again, so a late reply must not be written there. */
+  abandon(): void {
+    this.steps = this.steps.map((step) => ({ ...step, claims: step.claims.map((claim) => copyClaim(claim)) }))
+  }
+
+  /** Writes the script's answers into the steps' claims. */
+  decode(reply: Buffer): void {
+    const { steps } = this
+    const view = new DataView(reply.buffer, reply.byteOffset, reply.length)
+    // Math.trunc turns a whole double into a small integer where it can, which V8 stores without a box.
+    const field = (offset: number, index: number): number =>
+      Math.trunc(view.getFloat64(offset + index * NUMBER_SIZE, true))
+    const now = field(0, 1)
+    let offset = HEADER_SIZE
+    for (let index = 0; index < steps.length; index++) {
+      const step = steps[index]!
+      const repeats = this.#repeats[index]!
+      if (repeats > 0 && deriveAnswer(step.claims[0]!, steps[index - 1]!.claims[0]!, repeats > 1)) continue
+      const decides = isDecision(step)
+      for (const claim of step.claims) {
+        // The generation, or minus the verdict of a refusal.
+        const outcome = field(offset, 0)
+        if (decides) {
+          claim.verdict = VERDICTS[outcome < 0 ? -outcome : 0]!
+          claim.remaining = field(offset, 1)
+          claim.resetMs = field(offset, 2)
+          claim.waitMs = field(offset, 3)
+        }
+        if (decides || step.action === 'charge' || step.action === 'release') {
+          claim.receipt = now + field(offset, 2)
+          claim.generation = outcome
+        }
+        offset += ANSWER_SIZE
       }
-      if (decides || step.action === 'charge' || step.action === 'release') {
-        claim.receipt = now + field(2)
-        claim.generation = outcome
-      }
-      offset += ANSWER_SIZE
     }
+  }
+
+  #indexOfKey(key: string): number {
+    let index = this.#keyIndexes.get(key)
+    if (index === undefined) {
+      index = this.keys.push(key)
+      this.#keyIndexes.set(key, index)
+    }
+    return index
+  }
+
+  #indexOfClaim(claim: Claim): number {
+    const known = this.#latest.get(claim.rule)
+    if (known !== undefined && asksTheSame(known.claim, claim)) return known.index
+    this.#claims += `${encodeClaim(claim, this.#leaseMs)},`
+    this.#latest.set(claim.rule, { claim, index: ++this.#distinctClaims })
+    return this.#distinctClaims
   }
 }
 
-/** The step is the same take as the one before it. Not for buckets, where each take changes the reset time. */
-function repeats(steps: readonly Step[], index: number): boolean {
-  if (index === 0) return false
-  const step = steps[index]!
-  const before = steps[index - 1]!
+/** Not for buckets, where each take changes the reset time. */
+function isSameTake(step: Step, before: Step): boolean {
   const claim = step.claims[0]!
   const other = before.claims[0]!
   if (claim.key !== other.key || claim.rule !== other.rule || claim.space !== other.space) return false
@@ -145,7 +175,8 @@ function asksTheSame(a: Claim, b: Claim): boolean {
 
 function encodeClaim({ rule, max, cost, ahead, blockMs, holder }: Claim, defaultLeaseMs: number): string {
   const lease = rule.holds ? `"holder":${holder},"leaseMs":${rule.leaseMs || defaultLeaseMs},` : ''
-  return `{"max":${max},"cost":${cost},"ahead":${ahead},"blockMs":${blockMs},${lease}${encodeRule(rule)}`
+  const rare = (ahead > 0 && cost > 0 ? `"ahead":${ahead},` : '') + (blockMs > 0 ? `"blockMs":${blockMs},` : '')
+  return `{"max":${max},"cost":${cost},${rare}${lease}${encodeRule(rule)}`
 }
 
 /** A flag that is off is left out, which Lua reads as false. */
@@ -154,7 +185,15 @@ function encodeRule(rule: Rule): string {
   if (text === undefined) {
     const { algorithm, windowMs, calendar, stepped, holds, shadow } = rule
     const own = { 'sliding-window': { segmentMs: rule.segmentMs }, 'token-bucket': { refill: rule.refill } }
-    const fields = { algorithm, windowMs, calendar, stepped, holds, shadow, ...own[algorithm as keyof typeof own] }
+    const fields = {
+      algorithm: windowMs > 0 && algorithm,
+      windowMs,
+      calendar,
+      stepped,
+      holds,
+      shadow,
+      ...own[algorithm as keyof typeof own]
+    }
     text = JSON.stringify(fields, (_name, value: unknown) => (value === false ? undefined : value)).slice(1)
     encodedRules.set(rule, text)
   }

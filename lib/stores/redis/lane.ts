@@ -1,11 +1,10 @@
-import { copyClaim, refuses } from '../../algorithms/claim.js'
+import { refuses } from '../../algorithms/claim.js'
 import { StoreUnavailable } from '../../support/errors.js'
 import { ignore } from '../../support/maybe-promise.js'
 import { LoopClock, monotonicMs, Timer } from '../../support/timers.js'
-import { decodeReply, encodeBatch, isDecision, MOST_CLAIMS, type Step, undoing } from './batch.js'
+import { Batch, isDecision, type Step, undoing } from './batch.js'
 import type { Connection } from './connection.js'
 
-const BATCH_STEPS = 64
 const MOST_FLIGHTS = 16
 /** A Redis that answers, but too slowly to keep up, fails when a step has waited this many timeouts to be sent. */
 const BACKLOG_TIMEOUTS = 10
@@ -23,8 +22,9 @@ export interface LaneOptions {
 }
 
 interface Flight {
-  steps: Step[]
-  sentAt: number
+  readonly batch: Batch
+  /** When it was started, and once it is sent, when that was. */
+  since: number
   /** The callers were told that it failed. */
   abandoned: boolean
 }
@@ -38,7 +38,7 @@ export class Lane {
   readonly #probeTimer = new Timer(() => this.#probe())
   readonly #flights = new Set<Flight>()
   /** Batches not yet sent, oldest first. */
-  readonly #backlog: { steps: Step[]; claims: number; since: number }[] = []
+  readonly #backlog: Flight[] = []
   /** Amendments that wait for the outage to end. */
   readonly #kept: { step: Step; since: number }[] = []
   /** A reply key is used again only when the client can no longer resend the batch that had it. */
@@ -61,41 +61,35 @@ export class Lane {
       this.#turnAway(step, this.outage)
       return
     }
-    let batch = this.#backlog.at(-1)
-    if (batch === undefined || batch.steps.length === BATCH_STEPS || batch.claims + step.claims.length > MOST_CLAIMS) {
-      batch = { steps: [], claims: 0, since: this.#clock.now() }
-      this.#backlog.push(batch)
+    let batch = this.#backlog.at(-1)?.batch
+    if (!batch?.hasRoomFor(step)) {
+      batch = new Batch(this.#options.leaseMs)
+      this.#backlog.push({ batch, since: this.#clock.now(), abandoned: false })
     }
-    batch.steps.push(step)
-    batch.claims += step.claims.length
-    if (this.#flights.size === 0 || batch.steps.length === BATCH_STEPS) this.#flush()
+    batch.add(step)
+    if (this.#flights.size === 0 || batch.isFull) this.#flush()
     else if (this.#backlog.length > 1) this.#flush(1)
   }
 
   /** A client that is not ready would queue commands, and run them long after their callers were served. */
   #flush(keep = 0): void {
     while (this.#backlog.length > keep && this.#flights.size < MOST_FLIGHTS && this.#options.connection.isReady()) {
-      const flight: Flight = { steps: this.#backlog.shift()!.steps, sentAt: this.#clock.now(), abandoned: false }
+      const flight = this.#backlog.shift()!
       this.#flights.add(flight)
       this.#send(
-        flight.steps,
-        (reply) => (flight.abandoned ? this.#giveBack(flight.steps, reply) : this.#land(flight, reply)),
-        (error) => {
-          if (NOTHING_RAN.test(error.message)) for (const step of flight.steps) this.#keep(step)
-          if (!flight.abandoned) this.#fail(error)
-          else if (this.outage === undefined) this.#resubmit()
-        }
+        flight.batch,
+        (reply) => this.#land(flight, reply),
+        (error) => this.#crash(flight, error)
       )
+      flight.since = this.#clock.now()
     }
   }
 
-  #send(steps: readonly Step[], onReply: (reply: Buffer) => void, onError: (error: Error) => void): void {
-    const { connection, leaseMs } = this.#options
-    const { keys, args } = encodeBatch(steps, ++this.#sequence, leaseMs)
+  #send(batch: Batch, onReply: (reply: Buffer) => void, onError: (error: Error) => void): void {
     const replyKey = this.#freeReplyKeys.pop() ?? this.#options.replyKey + this.#replyKeyCount++
-    keys.push(replyKey)
-    connection
-      .run(keys, args)
+    batch.keys.push(replyKey)
+    this.#options.connection
+      .run(batch.keys, batch.args(++this.#sequence))
       .then((reply) => {
         this.#freeReplyKeys.push(replyKey)
         onReply(reply)
@@ -104,15 +98,24 @@ export class Lane {
   }
 
   #land(flight: Flight, reply: Buffer): void {
-    decodeReply(reply, flight.steps)
+    flight.batch.decode(reply)
+    if (flight.abandoned) {
+      this.#giveBack(flight.batch.steps)
+      return
+    }
     this.#flights.delete(flight)
-    for (const step of flight.steps) step.resolve()
+    for (const step of flight.batch.steps) step.resolve()
     this.#flush()
   }
 
+  #crash({ batch, abandoned }: Flight, error: Error): void {
+    if (NOTHING_RAN.test(error.message)) for (const step of batch.steps) this.#keep(step)
+    if (!abandoned) this.#fail(error)
+    else if (this.outage === undefined) this.#resubmit()
+  }
+
   /** The callers of a batch that ran after its deadline were served without it, so they must not pay twice. */
-  #giveBack(steps: readonly Step[], reply: Buffer): void {
-    decodeReply(reply, steps)
+  #giveBack(steps: readonly Step[]): void {
     for (const { action, claims, keys } of steps) {
       if (action !== 'take' || claims.some(refuses)) continue
       claims.forEach((claim, index) => {
@@ -129,7 +132,7 @@ export class Lane {
     const unsentMs = now - (this.#backlog[0]?.since ?? now)
     if (oldest === undefined) {
       if (unsentMs >= timeoutMs) this.#fail(new Error('the client is not connected'))
-    } else if (now - oldest.sentAt >= timeoutMs || unsentMs >= BACKLOG_TIMEOUTS * timeoutMs) {
+    } else if (now - oldest.since >= timeoutMs || unsentMs >= BACKLOG_TIMEOUTS * timeoutMs) {
       this.#fail(new Error(`no answer within ${timeoutMs} ms`))
     }
     return this.#flights.size > 0 || this.#backlog.length > 0
@@ -141,12 +144,11 @@ export class Lane {
     this.outage = outage
     for (const flight of this.#flights) {
       flight.abandoned = true
-      for (const step of flight.steps) step.reject(outage)
-      // The callers use their claims again, so a late reply must not be written into them.
-      flight.steps = flight.steps.map((step) => ({ ...step, claims: step.claims.map((claim) => copyClaim(claim)) }))
+      for (const step of flight.batch.steps) step.reject(outage)
+      flight.batch.abandon()
     }
     this.#flights.clear()
-    for (const { steps } of this.#backlog.splice(0)) for (const step of steps) this.#turnAway(step, outage)
+    for (const { batch } of this.#backlog.splice(0)) for (const step of batch.steps) this.#turnAway(step, outage)
     this.#probeTimer.start(PROBE_INTERVAL_MS)
     this.#options.onChange(outage)
   }
@@ -180,7 +182,7 @@ export class Lane {
       if (performance.now() - sentAt > this.#options.timeoutMs) this.#sendProbe()
       else this.#recover()
     }
-    this.#send([], onReply, () => {
+    this.#send(new Batch(this.#options.leaseMs), onReply, () => {
       this.#probing = false
     })
   }

@@ -6,7 +6,6 @@ import { validate } from '../../policy/validate.js'
 import { InvalidOption } from '../../support/errors.js'
 import { ignore, type MaybePromise } from '../../support/maybe-promise.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
-import { monotonicMs } from '../../support/timers.js'
 import { type Store, type StoreEvent, StoreEvents } from '../store.js'
 import { type Action, MOST_CLAIMS, undoing } from './batch.js'
 import { type Connection, connect, type RedisClient } from './connection.js'
@@ -82,7 +81,7 @@ class RedisStore implements Store {
   }
 
   #afterTake(claims: readonly Claim[], keys: readonly string[]): void {
-    this.#refusals.learn(claims, keys, monotonicMs())
+    this.#refusals.learn(claims, keys)
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index]!
       if (claim.rule.holds && claim.cost > 0 && claim.verdict === 'allowed' && !claims.some(refuses)) {

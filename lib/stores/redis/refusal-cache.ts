@@ -34,9 +34,10 @@ export class RefusalCache {
   }
 
   /** Keeps a refused request's answers, those of its other limits too, and keeps what it has up to date. */
-  learn(claims: readonly Claim[], keys: readonly string[], now: number): void {
+  learn(claims: readonly Claim[], keys: readonly string[]): void {
     const isRefused = claims.some(isLasting)
     if (!isRefused && this.#entries.size === 0) return
+    const now = monotonicMs()
     if (isRefused) this.#lastRefusalAt = now
     if (this.#entries.size >= CAPACITY) this.#entries.clear()
     claims.forEach((claim, index) => {

@@ -5,14 +5,15 @@ function read(path: string): string {
   return readFileSync(new URL(`${path}.lua`, import.meta.url), 'utf8')
 }
 
-/** Redis runs a script's every definition on every call, so each algorithm is a function that runs when needed. */
-const algorithms = ['fixed-window', 'sliding-window', 'token-bucket', 'concurrency'].map(
-  (name) => `if name == '${name}' then\n${read(`../../algorithms/${name}`)}end`
-)
+/** Redis runs a script's every definition on every call, so these are defined only when needed. */
+const modules = ['fixed-window', 'sliding-window', 'token-bucket']
+  .map((name) => [name, read(`../../algorithms/${name}`)])
+  .concat([['leases', read('leases')]])
+  .map(([name, body]) => `if name == '${name}' then\n${body}end`)
 
 export const source: string = [
   read('prelude'),
-  `function define(name)\n${algorithms.join('\n')}\nend`,
+  `function define(name)\n${modules.join('\n')}\nend`,
   read('../../algorithms/partition'),
   read('value'),
   read('batch')

@@ -1,3 +1,4 @@
+-- Held permits are leases, so that a crash frees them. state.holds has triples of a holder, its permits and their end.
 local function find(holds, holder)
   local entry = 1
   while holds[entry] and holds[entry] ~= holder do entry = entry + 3 end
