@@ -17,7 +17,7 @@ export const libraries = {
     const options = { points: PLENTY, duration: 3600 }
     const limiter = client
       ? new RateLimiterRedis({ ...options, storeClient: client, keyPrefix: prefix })
-      : new RateLimiterMemory(options)
+      : new RateLimiterMemory({ ...options, keyPrefix: '' })
     return (key) => limiter.consume(key)
   },
 

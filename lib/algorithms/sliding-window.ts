@@ -1,6 +1,9 @@
 import type { Rule } from '../policy/rule.js'
 import type { Algorithm } from './state.js'
 
+/** `push` makes room for this many more numbers, which would be most of a short log's memory. */
+const PUSH_HEADROOM = 16
+
 function segmentOf(rule: Rule, time: number): number {
   return Math.floor(time / rule.segmentMs)
 }
@@ -21,8 +24,8 @@ export const slidingWindow: Algorithm = {
     if (state.used === 0) {
       state.log = [now, amount]
     } else if (segmentOf(rule, now) > segmentOf(rule, log[log.length - 2]!)) {
-      // push would make room for sixteen more numbers.
-      state.log = log.concat(now, amount)
+      if (log.length < PUSH_HEADROOM) state.log = log.concat([now, amount])
+      else log.push(now, amount)
     } else {
       log[log.length - 2] = Math.max(now, log[log.length - 2]!)
       log[log.length - 1]! += amount

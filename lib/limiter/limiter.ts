@@ -71,7 +71,7 @@ export class PolicyLimiter implements Limiter<unknown> {
   acquire(key: unknown, options?: AcquireOptions): Promise<Lease> {
     try {
       if (options === undefined && !this.#ledger.store.shared && this.#policy.queue === undefined) {
-        return Promise.resolve(this.acquireSync(key))
+        return promiseOf(this.acquireSync(key))
       }
       return this.#acquire(key, options)
     } catch (error) {
@@ -132,10 +132,12 @@ export class PolicyLimiter implements Limiter<unknown> {
     const clean = options === undefined ? undefined : validate(schemas.acquire, options, this.#place)
     const charges = [this.#charge(key, clean?.cost, clean?.max)]
     const signal = clean?.signal
-    if (signal === undefined && this.#policy.queue === undefined)
-      return Promise.resolve(this.#ledger.take(charges, leaseOf))
     signal?.throwIfAborted()
-    return Promise.resolve(andThen(admit(charges, { order: nextOrder(), maxWaitMs: clean?.maxWait, signal }), leaseOf))
+    const lease =
+      signal === undefined && this.#policy.queue === undefined
+        ? this.#ledger.take(charges, leaseOf)
+        : andThen(admit(charges, { order: nextOrder(), maxWaitMs: clean?.maxWait, signal }), leaseOf)
+    return lease instanceof Promise ? lease : promiseOf(lease)
   }
 
   #charge(key: unknown, cost: unknown, ownMax: number | undefined): Charge {
@@ -156,6 +158,12 @@ export class PolicyLimiter implements Limiter<unknown> {
   #assertOpen(): void {
     if (this.#closed) throw new Closed(this.#place)
   }
+}
+
+/** Reading a field shows V8 the lease's shape. Otherwise the search for a `then` is a sixth of `acquire`. */
+function promiseOf(lease: Lease): Promise<Lease> {
+  void lease.allowed
+  return Promise.resolve(lease)
 }
 
 function leaseOf(charges: Charges): Lease {

@@ -10,7 +10,7 @@ const LONGEST_KEY = 128
 /** A partition key as stores get it: text of bounded length. */
 export function readKey(value: unknown, place: string, what: string): string {
   // A key that looks like a digest is digested too, so that nobody can pose as a long key.
-  if (typeof value === 'string') return value.length > LONGEST_KEY || value.startsWith('#') ? digest(value) : value
+  if (typeof value === 'string') return value.length > LONGEST_KEY || value[0] === '#' ? digest(value) : value
   if (typeof value === 'number' && Number.isFinite(value)) return String(value)
   throw new InvalidKey(place, `${what} must be a string or a number, but is ${showType(value)}`)
 }

@@ -9,6 +9,7 @@ export const LOWEST = 1
 export const PINNED = 255
 
 // A packed state is six words in one cache line. The first two hold its expiry, as a double.
+// One that never expires has held permits and nothing else, and keeps their number in USED.
 const USED = 2
 const CARRY = 3
 const GENERATION = 4
@@ -66,6 +67,10 @@ export class Table {
     if (own !== undefined) return own
     const at = (slot & IN_PAGE) * WORDS
     const used = words[at + USED]!
+    if (expiresAt === Infinity) {
+      scratch.set(0, 0, 0, words[at + GENERATION]!, expiresAt).held = used
+      return scratch
+    }
     const stamp = expiresAt - words[at + SPAN]!
     scratch.set(used, stamp, words[at + CARRY]!, words[at + GENERATION]!, expiresAt)
     if (this.#rule.algorithm === 'sliding-window') scratch.log = [Math.trunc(stamp), used]
@@ -74,23 +79,10 @@ export class Table {
 
   save(slot: number, state: State, level: number, now: number): void {
     const page = this.#pages[slot >> PAGE_BITS]!
-    const { used, carry, expiresAt, log } = state
-    // A log of one segment fits too.
-    const span = expiresAt - (log === undefined ? state.stamp : log.length === 2 ? log[0]! : Infinity)
-    const isPlain = state.held === 0 && state.counted === 0 && state.blockedUntil <= now
-    if (expiresAt <= now) {
-      place(page, slot, undefined, -Infinity)
-    } else if (isPlain && span >= 0 && span < WORD_LIMIT && used < WORD_LIMIT && carry < WORD_LIMIT) {
-      const { words } = page
-      const at = (slot & IN_PAGE) * WORDS
-      words[at + USED] = used
-      words[at + CARRY] = carry
-      words[at + GENERATION] = state.generation
-      words[at + SPAN] = span
-      place(page, slot, undefined, expiresAt)
-    } else {
-      place(page, slot, state === page.states?.[slot & IN_PAGE] ? state : state.copy(), expiresAt)
-    }
+    const { expiresAt } = state
+    if (expiresAt <= now) place(page, slot, undefined, -Infinity)
+    else if (pack(state, page.words, (slot & IN_PAGE) * WORDS, now)) place(page, slot, undefined, expiresAt)
+    else place(page, slot, state === page.states?.[slot & IN_PAGE] ? state : state.copy(), expiresAt)
     if (level !== page.levels[slot & IN_PAGE]) this.setLevel(slot, level)
     if (expiresAt < this.soonest) {
       this.soonest = expiresAt
@@ -157,6 +149,21 @@ export class Table {
     }
     this.soonest = this.#pages.reduce((soonest, page) => Math.min(soonest, page.soonest), Infinity)
   }
+}
+
+/** Returns false if the state does not fit. A log of one segment does. */
+function pack(state: State, words: Uint32Array, at: number, now: number): boolean {
+  const { used, held, carry, log } = state
+  if (state.counted > 0 || state.blockedUntil > now || used + held >= WORD_LIMIT) return false
+  if (held === 0) {
+    const span = state.expiresAt - (log === undefined ? state.stamp : log.length === 2 ? log[0]! : Infinity)
+    if (span < 0 || span >= WORD_LIMIT || carry >= WORD_LIMIT) return false
+    words[at + SPAN] = span
+    words[at + CARRY] = carry
+  } else if (used > 0) return false
+  words[at + USED] = used + held
+  words[at + GENERATION] = state.generation
+  return true
 }
 
 function expiryAt(slot: number): number {
