@@ -17,7 +17,6 @@ export interface Step {
 /** Indexes are sent as ASCII characters, which Lua reads far faster than JSON. */
 export const MOST_CLAIMS = 127
 
-const MOST_STEPS = 64
 const Kind = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
 const VERDICTS: readonly Verdict[] = ['allowed', 'limit', 'blocked', 'too-costly']
 const NUMBER_SIZE = 8
@@ -56,11 +55,11 @@ export class Batch {
   }
 
   get isFull(): boolean {
-    return this.steps.length === MOST_STEPS
+    return this.#allClaims === MOST_CLAIMS
   }
 
   hasRoomFor({ claims }: Step): boolean {
-    return !this.isFull && this.#allClaims + claims.length <= MOST_CLAIMS
+    return this.#allClaims + claims.length <= MOST_CLAIMS
   }
 
   add(step: Step): void {

@@ -1,41 +1,40 @@
 -- Format 1 of a partition's value: a four-byte mark and five doubles, then the rarer fields as MessagePack.
 local HEAD, HEAD_SIZE, MARK = '<I4ddddd', 44, 0x01707266
 
--- A value that is not ours, or has expired, reads as an unused partition.
+-- A value that is not ours, or has expired, reads as an unused partition. Also returns the end of a plain fixed window.
 local function read(value)
   if value and #value >= HEAD_SIZE then
     local mark, used, stamp, carry, generation, expiresAt = unpackStruct(HEAD, value)
     if mark == MARK and expiresAt > now then
       local state = {
-        used = used, stamp = stamp, carry = carry, generation = generation, expiresAt = expiresAt, blockedUntil = 0, held = 0
+        used = used, stamp = stamp, carry = carry, generation = generation, expiresAt = expiresAt,
+        blockedUntil = 0, held = 0, storedUsed = used
       }
-      if #value == HEAD_SIZE then return state end
+      if #value == HEAD_SIZE then return state, stamp == expiresAt and stamp end
       local isValid, blockedUntil, counted, held, log, holds = pcall(cmsgpack.unpack, value:sub(HEAD_SIZE + 1))
       if isValid and (log == false or type(log) == 'table') and (holds == false or type(holds) == 'table') then
         state.blockedUntil, state.held = blockedUntil, held
         if counted then state.counted = counted end
         if log then state.log = log end
         if holds then state.holds = holds end
-        return state
+        return state, false
       end
     end
   end
-  return { used = 0, stamp = 0, carry = 0, generation = 0, expiresAt = 0, blockedUntil = 0, held = 0 }
+  return { used = 0, stamp = 0, carry = 0, generation = 0, expiresAt = 0, blockedUntil = 0, held = 0 }, false
 end
 
 local lastExpiry, lastExpiryText
 
-local function write(key, state, stored)
+local function write(key, state, stored, storedEnd)
   local expiresAt = state.expiresAt
   if expiresAt <= now then return stored and call('DEL', key) end
   local hasTail = state.log or state.holds or state.counted or state.blockedUntil > now
 
   -- Within a fixed window only the count changes, and writing that alone takes a third of the time.
-  if state.stamp == expiresAt and not hasTail and stored and #stored == HEAD_SIZE then
-    local mark, used, stamp, _, generation, storedExpiry = unpackStruct(HEAD, stored)
-    if mark == MARK and stamp == expiresAt and storedExpiry == expiresAt and generation == state.generation then
-      return used ~= state.used and call('SETRANGE', key, '4', pack('<d', state.used))
-    end
+  -- A generation that this batch began is above `microseconds`.
+  if expiresAt == storedEnd and state.stamp == storedEnd and state.generation <= microseconds and not hasTail then
+    return state.used ~= state.storedUsed and call('SETRANGE', key, '4', pack('<d', state.used))
   end
 
   local value = pack(HEAD, MARK, state.used, state.stamp, state.carry, state.generation, expiresAt)
