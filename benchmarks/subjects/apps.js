@@ -15,6 +15,12 @@ function writeHeaders(reply, max, remaining, resetMs) {
   reply.header('x-ratelimit-reset', `${Math.ceil(resetMs / 1000)}`)
 }
 
+function refuse(reply, max, waitMs) {
+  writeHeaders(reply, max, 0, waitMs)
+  reply.header('retry-after', `${Math.ceil(waitMs / 1000)}`)
+  reply.code(429).type('application/json; charset=utf-8').send(REFUSAL)
+}
+
 const libraries = {
   bare: () => ({}),
 
@@ -23,6 +29,9 @@ const libraries = {
     let remaining = max
     return { handler: (request, reply) => writeHeaders(reply, max, remaining--, 3_599_000) ?? handler(request, reply) }
   },
+
+  // A refusal alone, with no limiter.
+  refusal: (_app, { max }) => ({ onRequest: (_request, reply, _done) => refuse(reply, max, 3_599_000) }),
 
   async ours(app, { max, client, prefix, feature, hook, algorithm = 'fixed-window', limits = 1 }) {
     const policy = {
@@ -72,9 +81,7 @@ const libraries = {
         },
         (result) => {
           if (result instanceof Error) return done(result)
-          writeHeaders(reply, max, 0, result.msBeforeNext)
-          reply.header('retry-after', `${Math.ceil(result.msBeforeNext / 1000)}`)
-          reply.code(429).type('application/json; charset=utf-8').send(REFUSAL)
+          refuse(reply, max, result.msBeforeNext)
         }
       )
     }
@@ -90,6 +97,7 @@ export async function buildApp({ library, routes = 1, max = PLENTY, trustProxy, 
       done()
     })
   }
+  if (args.feature === 'idle preHandler') app.addHook('preHandler', (_request, _reply, done) => done())
   const client = args.redis && (await connectRedis(args))
   const setUp = () => libraries[library](app, { ...args, max, client, prefix: `${process.pid}:` })
   let options

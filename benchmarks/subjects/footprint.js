@@ -40,16 +40,16 @@ async function longestGap(tick, isOver) {
 }
 
 const tasks = {
-  async size({ library, algorithm }) {
+  async size({ library, passes = 1, ...args }) {
     const keys = Array.from({ length: KEYS }, (_, index) => keyStyles.short(index))
     const before = await bytes()
-    const decide = await libraries[library]({ algorithm, keys: KEYS })
+    const decide = await libraries[library]({ ...args, keys: KEYS })
     let index = 0
     const pauses = await longestGap(
       () => {
-        for (const end = index + 100; index < end; index++) decide(keys[index])
+        for (const end = index + 100; index < end; index++) decide(keys[index % KEYS])
       },
-      () => index >= KEYS
+      () => index >= passes * KEYS
     )
     const perKey = ((await bytes()) - before) / KEYS
     await decide(keys[0])

@@ -3,22 +3,39 @@ import { createLimiter, memoryStore, redisStore } from 'fastify-rate-policies/co
 import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible'
 import { connectRedis, keySequence, PLENTY, shapeOf } from './inputs.js'
 
+const REFUSED = { reason: 'limit' }
 const prefix = `${process.pid % 1000}:`
 
 export const libraries = {
-  ours({ client, algorithm = 'fixed-window', max, sync, keepsPermits }) {
+  ours({ client, algorithm = 'fixed-window', max, shape, sync, keepsPermits, options }) {
     const store = client ? redisStore(client, { prefix, timeout: '10s' }) : memoryStore()
-    const limiter = createLimiter({ name: 'b', store, onStoreError: 'deny', ...shapeOf(algorithm, max) })
+    const limiter = createLimiter({ name: 'b', store, onStoreError: 'deny', ...shapeOf(algorithm, max), ...shape })
     if (algorithm === 'concurrency' && !keepsPermits) return async (key) => (await limiter.acquire(key)).release()
-    return sync ? (key) => limiter.acquireSync(key) : (key) => limiter.acquire(key)
+    return sync ? (key) => limiter.acquireSync(key) : (key) => limiter.acquire(key, options)
   },
 
-  'rate-limiter-flexible'({ client }) {
-    const options = { points: PLENTY, duration: 3600 }
+  // The least that a limiter can do: read the clock, find the key, count. It never forgets a key, or refunds.
+  floor({ sync }) {
+    const windows = new Map()
+    const decide = (key) => {
+      const now = Math.floor(performance.now())
+      let window = windows.get(key)
+      if (window === undefined) {
+        window = { used: 0, endsAt: now + 3_600_000 }
+        windows.set(key, window)
+      }
+      return { remaining: PLENTY - ++window.used, resetMs: window.endsAt - now }
+    }
+    return sync ? decide : (key) => Promise.resolve(decide(key))
+  },
+
+  'rate-limiter-flexible'({ client, max = PLENTY, options: { cost = 1 } = {} }) {
+    const options = { points: max, duration: 3600 }
     const limiter = client
       ? new RateLimiterRedis({ ...options, storeClient: client, keyPrefix: prefix })
       : new RateLimiterMemory({ ...options, keyPrefix: '' })
-    return (key) => limiter.consume(key)
+    const consume = (key) => limiter.consume(key, cost)
+    return max === PLENTY ? consume : (key) => consume(key).catch(() => REFUSED)
   },
 
   // Its stores, called as its hook calls them.

@@ -5,7 +5,7 @@ import { keySequence } from './inputs.js'
 
 const CONNECTIONS = 20
 
-export default async function create({ refused = false, requests = 10_000, ...args }) {
+export default async function create({ refused = false, requests = 25_000, ...args }) {
   const app = await buildApp({ ...args, max: refused ? 1 : undefined })
   const nextAddress = keySequence({ style: 'ipv4', ...args })
   const texts = Array.from({ length: args.routes ?? 1 }, (_, route) =>

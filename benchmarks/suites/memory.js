@@ -11,38 +11,35 @@ const INPUTS = [
   ['1,000,000 keys, skewed', { keys: 1e6, spread: 'skewed' }],
   ['A new key each time', { spread: 'new', calls: 100_000 }],
   ['Keys of 95 characters', { style: 'long' }],
-  ['Keys of 305 characters', { style: 'digested', calls: 50_000 }]
+  ['Keys of 305 characters', { style: 'digested', calls: 50_000 }],
+  ['10,000 keys, all refused', { max: 1 }, ['fixed-window', 'sliding-window', 'token-bucket']],
+  ['10,000 keys, `{ cost: 2 }`', { options: { cost: 2 } }, ['fixed-window', 'sliding-window', 'token-bucket']]
 ]
 
 export async function limiter(chart) {
   const rows = []
-  for (const [label, input] of INPUTS) {
+  for (const [label, input, algorithms = ALGORITHMS] of INPUTS) {
     const contenders = {
       peer: { library: FLEXIBLE, ...input },
-      sync: { library: 'ours', sync: true, ...input },
-      ...Object.fromEntries(ALGORITHMS.map((algorithm) => [algorithm, { library: 'ours', algorithm, ...input }]))
+      ...(!input.options && { sync: { library: 'ours', sync: true, ...input } }),
+      ...Object.fromEntries(algorithms.map((algorithm) => [algorithm, { library: 'ours', algorithm, ...input }]))
     }
-    const { peer, sync, ...awaited } = await compare('limiter', contenders, {
-      rounds: 5,
-      launches: rows.length === 0 ? 3 : 1
-    })
-    const ratios = [awaited['fixed-window'], sync].map(({ ns }) => peer.ns / ns)
-    if (rows.length === 0) chart.push(['acquire, in memory', ratios[0]], ['acquireSync', ratios[1]])
-    rows.push([label, peer.ns, sync.ns, ...Object.values(awaited).map(({ ns }) => ns), ratios.map(times).join(' / ')])
+    const isFirst = rows.length === 0
+    if (isFirst) Object.assign(contenders, { floor: { library: 'floor' }, syncFloor: { library: 'floor', sync: true } })
+    const results = await compare('limiter', contenders, { rounds: 7, launches: input.keys > 1e5 ? 1 : 3 })
+    const row = (name, sync, awaited) => {
+      const [peerNs, syncNs, ...awaitedNs] = ['peer', sync, ...awaited].map((each) => results[each]?.ns)
+      const ratios = [awaitedNs[0], syncNs].filter(Boolean).map((ns) => peerNs / ns)
+      rows.push([name, peerNs, syncNs, ...awaitedNs, ratios.map(times).join(' / ')])
+      return ratios
+    }
+    const ratios = row(label, 'sync', ALGORITHMS)
+    if (!isFirst) continue
+    chart.push(['acquire, in memory', ratios[0]], ['acquireSync', ratios[1]])
+    row('The same, by a bare Map and clock', 'syncFloor', ['floor', ...Array(3)])
   }
-  return table(
-    [
-      'ns per call',
-      FLEXIBLE,
-      'acquireSync',
-      'fixed',
-      'sliding',
-      'bucket',
-      'concurrency + release',
-      'ratio, awaited / sync'
-    ],
-    rows
-  )
+  const ours = ['acquireSync', 'fixed', 'sliding', 'bucket', 'concurrency + release']
+  return table(['ns per call', FLEXIBLE, ...ours, 'ratio, awaited / sync'], rows)
 }
 
 export async function queue() {
@@ -53,25 +50,36 @@ export async function queue() {
   )
 }
 
-async function once(args) {
-  const worker = await start('footprint', args)
-  const figures = await worker.round()
-  await worker.stop()
-  return figures
+/** One stall of the machine spoils a run's longest pause, so each figure is the median of five processes. */
+async function medians(args) {
+  const runs = []
+  while (runs.length < 5) {
+    const worker = await start('footprint', args)
+    runs.push(await worker.round())
+    await worker.stop()
+  }
+  const middle = (values) =>
+    typeof values[0] === 'number'
+      ? values.toSorted((a, b) => a - b)[2]
+      : Object.fromEntries(Object.keys(values[0]).map((key) => [key, middle(values.map((each) => each[key]))]))
+  return middle(runs)
 }
 
 export async function footprint() {
   const pauses = ['longest pause, ms', 'without GC, ms']
   const sizes = []
-  for (const [library, algorithm] of [
-    ...ALGORITHMS.slice(0, 3).map((name) => ['ours', name]),
-    ['@fastify/rate-limit'],
-    [FLEXIBLE]
+  for (const [label, args] of [
+    ...ALGORITHMS.map((algorithm) => [algorithm, { algorithm, keepsPermits: true }]),
+    [
+      'sliding-window, three segments used',
+      { algorithm: 'sliding-window', shape: { timeWindow: '2m', segments: 1000 }, passes: 3 }
+    ],
+    ...['@fastify/rate-limit', FLEXIBLE].map((library) => [library, { library }])
   ]) {
-    sizes.push([algorithm ?? library, ...Object.values(await once({ task: 'size', library, algorithm }))])
+    sizes.push([label, ...Object.values(await medians({ task: 'size', library: 'ours', ...args }))])
   }
-  const expiry = await once({ task: 'expiry' })
-  const flood = Object.entries(await once({ task: 'flood' })).map(([million, figures]) => [
+  const expiry = await medians({ task: 'expiry' })
+  const flood = Object.entries(await medians({ task: 'flood' })).map(([million, figures]) => [
     `Million ${million}`,
     ...Object.values(figures)
   ])

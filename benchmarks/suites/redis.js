@@ -18,7 +18,7 @@ export async function redis(chart) {
   const single = { redis: server.url }
   const works = [
     ['256 in flight, 10,000 keys', { ...single, ...BUSY }],
-    ['256 in flight, 1 key', { ...single, ...BUSY, keys: 1 }],
+    ['256 in flight, 1 key', { ...single, ...BUSY, keys: 1, calls: 100_000 }],
     ['256 in flight, new keys', { ...single, ...BUSY, spread: 'new' }],
     ['2,560 in flight, 10,000 keys', { ...single, ...BUSY, inFlight: 2560 }],
     ['One call at a time', { ...single, calls: 3000, keys: 1000 }],
@@ -26,7 +26,7 @@ export async function redis(chart) {
   ]
   const rows = []
   for (const [label, args] of works) {
-    const { ours, ...peers } = await compare('limiter', everyone(args), { rounds: 6, warmUp: 5 })
+    const { ours, ...peers } = await compare('limiter', everyone(args), { rounds: 12, warmUp: 5 })
     const best = Math.min(...Object.values(peers).map(({ ns }) => ns))
     chart.push([`Redis: ${label.toLowerCase()}`, best / ours.ns])
     rows.push([label, 1e9 / ours.ns, 1e9 / best, times(best / ours.ns)])

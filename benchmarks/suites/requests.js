@@ -10,6 +10,7 @@ export async function requests(chart) {
   const contenders = {
     bare: { library: 'bare' },
     headers: { library: 'headers' },
+    refusal: { library: 'refusal', refused: true },
     unlimited: ours({ feature: 'unlimited' }),
     ...Object.fromEntries(
       libraries.flatMap((library) => [
@@ -18,7 +19,7 @@ export async function requests(chart) {
       ])
     )
   }
-  const us = await compare('request', contenders, { rounds: 5, warmUp: 1, launches: 12 })
+  const us = await compare('request', contenders, { rounds: 6, warmUp: 1, launches: 12 })
   const row = (label, suffix, base) => {
     const added = libraries.map((library) => us[library + suffix].us - us[base].us)
     const ratio = Math.min(...added.slice(1)) / added[0]
@@ -33,6 +34,7 @@ export async function requests(chart) {
       ['Three quota headers add', ...Array(3).fill(beyondBare('headers')), undefined],
       row('Allowed, beyond the headers', '', 'headers'),
       row('Refused, beyond bare Fastify', ' refused', 'bare'),
+      row('Refused, beyond sending a 429', ' refused', 'refusal'),
       ['A route with no limits adds', beyondBare('unlimited'), undefined, undefined, undefined]
     ]
   )
@@ -52,6 +54,7 @@ const FEATURES = [
   ['Async max and partitionBy', { feature: 'async' }, [FASTIFY]],
   ['Late identity', { feature: 'late identity' }, PEERS],
   ["Late identity, hook: 'preHandler'", { feature: 'late identity', hook: 'preHandler' }, PEERS],
+  ['A preHandler that identifies nobody', { feature: 'idle preHandler' }, PEERS],
   ["count: 'succeeded'", { feature: 'count' }],
   ['A queue, not in use', { feature: 'queue' }],
   ['IETF headers', { feature: 'ietf' }, [FASTIFY]],
