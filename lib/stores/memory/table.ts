@@ -17,12 +17,14 @@ const SPAN = 5
 const WORDS = 6
 const WORD_LIMIT = 2 ** 32
 
+/** What the words cannot hold: a log of several segments, or a whole state that is out of the ordinary. */
+type Rest = State | number[] | undefined
+
 class Page {
   readonly words = new Uint32Array(PAGE_SIZE * WORDS)
   readonly expiries = new Float64Array(this.words.buffer)
   readonly levels = new Uint8Array(PAGE_SIZE)
-  /** The states that do not fit in the words. */
-  states: (State | undefined)[] | undefined = undefined
+  rests: Rest[] | undefined = undefined
   // Lower bounds that let sweeps and evictions skip the page.
   soonest = Infinity
   lowest = PINNED
@@ -60,11 +62,11 @@ export class Table {
 
   /** Returns the slot's own state object if it has one, else `scratch`, filled in. */
   load(slot: number, scratch: State, now: number): State {
-    const { words, expiries, states } = this.#pages[slot >> PAGE_BITS]!
+    const { words, expiries, rests } = this.#pages[slot >> PAGE_BITS]!
     const expiresAt = expiries[expiryAt(slot)]!
     if (expiresAt <= now) return scratch.clear()
-    const own = states?.[slot & IN_PAGE]
-    if (own !== undefined) return own
+    const rest = rests?.[slot & IN_PAGE]
+    if (rest !== undefined && !Array.isArray(rest)) return rest
     const at = (slot & IN_PAGE) * WORDS
     const used = words[at + USED]!
     if (expiresAt === Infinity) {
@@ -73,7 +75,7 @@ export class Table {
     }
     const stamp = expiresAt - words[at + SPAN]!
     scratch.set(used, stamp, words[at + CARRY]!, words[at + GENERATION]!, expiresAt)
-    if (this.#rule.algorithm === 'sliding-window') scratch.log = [Math.trunc(stamp), used]
+    if (this.#rule.algorithm === 'sliding-window') scratch.log = rest ?? [Math.trunc(stamp), used]
     return scratch
   }
 
@@ -81,8 +83,7 @@ export class Table {
     const page = this.#pages[slot >> PAGE_BITS]!
     const { expiresAt } = state
     if (expiresAt <= now) place(page, slot, undefined, -Infinity)
-    else if (pack(state, page.words, (slot & IN_PAGE) * WORDS, now)) place(page, slot, undefined, expiresAt)
-    else place(page, slot, state === page.states?.[slot & IN_PAGE] ? state : state.copy(), expiresAt)
+    else place(page, slot, pack(state, page, slot, now), expiresAt)
     if (level !== page.levels[slot & IN_PAGE]) this.setLevel(slot, level)
     if (expiresAt < this.soonest) {
       this.soonest = expiresAt
@@ -112,7 +113,7 @@ export class Table {
     for (let word = USED; word < WORDS; word++) {
       to.words[(slot & IN_PAGE) * WORDS + word] = from.words[(last & IN_PAGE) * WORDS + word]!
     }
-    place(to, slot, from.states?.[last & IN_PAGE], from.expiries[expiryAt(last)]!)
+    place(to, slot, from.rests?.[last & IN_PAGE], from.expiries[expiryAt(last)]!)
     this.setLevel(slot, from.levels[last & IN_PAGE]!)
     place(from, last, undefined, Infinity)
     this.setLevel(last, VACANT)
@@ -151,28 +152,28 @@ export class Table {
   }
 }
 
-/** Returns false if the state does not fit. A log of one segment does. */
-function pack(state: State, words: Uint32Array, at: number, now: number): boolean {
+function pack(state: State, { words, rests }: Page, slot: number, now: number): Rest {
   const { used, held, carry, log } = state
-  if (state.counted > 0 || state.blockedUntil > now || used + held >= WORD_LIMIT) return false
-  if (held === 0) {
-    const span = state.expiresAt - (log === undefined ? state.stamp : log.length === 2 ? log[0]! : Infinity)
-    if (span < 0 || span >= WORD_LIMIT || carry >= WORD_LIMIT) return false
-    words[at + SPAN] = span
-    words[at + CARRY] = carry
-  } else if (used > 0) return false
+  const span = held > 0 ? 0 : state.expiresAt - (log?.[0] ?? state.stamp)
+  const isPlain = state.counted === 0 && state.blockedUntil <= now && (held === 0 || used === 0)
+  if (!isPlain || span < 0 || span >= WORD_LIMIT || used + held >= WORD_LIMIT || carry >= WORD_LIMIT) {
+    return state === rests?.[slot & IN_PAGE] ? state : state.copy()
+  }
+  const at = (slot & IN_PAGE) * WORDS
   words[at + USED] = used + held
+  words[at + CARRY] = carry
   words[at + GENERATION] = state.generation
-  return true
+  words[at + SPAN] = span
+  return log !== undefined && log.length > 2 ? log : undefined
 }
 
 function expiryAt(slot: number): number {
   return (slot & IN_PAGE) * (WORDS / 2)
 }
 
-function place(page: Page, slot: number, state: State | undefined, expiresAt: number): void {
-  if (state !== undefined) page.states ??= new Array<State | undefined>(PAGE_SIZE).fill(undefined)
-  if (page.states !== undefined) page.states[slot & IN_PAGE] = state
+function place(page: Page, slot: number, rest: Rest, expiresAt: number): void {
+  if (rest !== undefined) page.rests ??= new Array<Rest>(PAGE_SIZE).fill(undefined)
+  if (page.rests !== undefined) page.rests[slot & IN_PAGE] = rest
   page.expiries[expiryAt(slot)] = expiresAt
   if (expiresAt < page.soonest) page.soonest = expiresAt
 }

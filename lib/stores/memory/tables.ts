@@ -4,7 +4,7 @@ import { NO_SLOT } from './key-index.js'
 import { LOWEST, PINNED, Table } from './table.js'
 
 const SWEEP_INTERVAL_MS = 1000
-const PAGES_PER_SLICE = 8
+const PAGES_PER_SLICE = 4
 
 /** All the tables of a store, and the two ways in which keys leave them: expiry and eviction. */
 export class Tables {
