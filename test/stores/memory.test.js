@@ -106,3 +106,32 @@ t.test('the sweeper sleeps until something expires', async (t) => {
   clock.runAll()
   t.equal(store.stats().keys, 0)
 })
+
+t.test('holds, logs and blocks stay with their keys when a sweep moves them', async (t) => {
+  const clock = fakeClock(t)
+  const sliding = createLimiter({ algorithm: 'sliding-window', max: 50, timeWindow: '20s', segments: 100 })
+  const slots = createLimiter({ algorithm: 'concurrency', max: 50 })
+  const passing = times(2000, (key) => [sliding.acquireSync(`passing ${key}`), slots.acquireSync(`passing ${key}`)])
+  clock.tick(10_000)
+  // Key n uses n % 12 + 1 segments, and holds as many permits.
+  const leases = []
+  for (let segment = 0; segment < 12; segment++) {
+    for (let key = 0; key < 600; key++) {
+      if (segment > key % 12) continue
+      sliding.acquireSync(key)
+      leases.push(slots.acquireSync(key))
+    }
+    clock.tick(200)
+  }
+  await sliding.block(11, '5m')
+  for (const [, lease] of passing) lease.release()
+  const left = (limiter) => Promise.all(times(600, async (key) => (await limiter.peek(key)).remaining))
+  const allBut = (returned) => times(600, (key) => 50 - Math.max(0, (key % 12) + 1 - returned))
+  clock.tick(17_000)
+  t.same(await left(slots), allBut(0))
+  t.same(await left(sliding), allBut(0).with(11, 0))
+  clock.tick(1200)
+  t.same(await left(sliding), allBut(4).with(11, 0))
+  for (const lease of leases) lease.release()
+  t.same(await left(slots), allBut(12))
+})

@@ -36,6 +36,20 @@ await t.test('a frozen server: the first calls wait, later ones do not, and none
   t.same(states, ['down', 'up'])
 })
 
+await t.test('an outage keeps 10,000 refunds for later, and no more', async (t) => {
+  const { server, client } = await realRedis(t)
+  const { store, recovered } = watched(client, { timeout: '1s' })
+  const limiter = createLimiter({ name: 'many', max: 20_000, timeWindow: '1h', store })
+  const leases = []
+  while (leases.length < 10_500) leases.push(...(await Promise.all(times(500, () => limiter.acquire('key')))))
+  server.freeze()
+  await limiter.peek('key')
+  await Promise.all(leases.map((lease) => lease.refund()))
+  server.thaw()
+  await recovered()
+  t.has(await limiter.peek('key'), { remaining: 19_500 })
+})
+
 const connectors = {
   ioredis: async (url) => new Redis(url).on('error', () => {}),
   'node-redis': (url) =>

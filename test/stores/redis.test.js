@@ -187,7 +187,7 @@ await t.test('round trips', async (t) => {
   t.same(await statuses(app, 2), [200, 429], 'and so is an update')
   counting.calls = 0
   await Promise.all(times(641, (user) => limiter.acquire({ user })))
-  t.ok(counting.calls <= 11, 'calls are batched')
+  t.ok(counting.calls <= 7, 'calls are batched')
 })
 
 await t.test('close sends every release before the client may quit, whatever the lease time has become', async (t) => {
@@ -200,4 +200,32 @@ await t.test('close sends every release before the client may quit, whatever the
   await own.quit()
   const next = createThrottle({ name: 'shutdown', limits: limits('20s'), store: patient() })
   t.equal(await next.schedule(() => 'ran', { maxWait: 0 }), 'ran')
+})
+
+await t.test('full batches: repeats of one key, different costs, and the most limits on one call', async (t) => {
+  const store = patient()
+  const limiter = createLimiter({ name: 'full', max: 200, timeWindow: '1h', store })
+  const repeats = await Promise.all(times(400, () => limiter.acquire('key')))
+  t.same(
+    repeats.map(({ allowed, remaining }) => allowed && remaining),
+    times(400, (index) => index < 200 && 199 - index)
+  )
+  const distinct = await Promise.all(times(200, (cost) => limiter.acquire(cost, { cost })))
+  t.same(
+    distinct.map(({ remaining }) => remaining),
+    times(200, (cost) => 200 - cost)
+  )
+  const app = await build(t, { store })
+  for (const count of [127, 128]) app.get(`/${count}`, limited(times(count, (index) => perMinute(count - index))), ok)
+  t.same(await statuses(app, ['/127', '/127', '/128']), [200, 429, 500])
+})
+
+await t.test('a calendar window that one batch empties and starts again can still be refunded', async (t) => {
+  const limiter = createLimiter({ name: 'again', max: 5, timeWindow: { calendar: 'month' }, store: patient() })
+  const [first, second] = [await limiter.acquire('key'), await limiter.acquire('other')]
+  // The first call occupies the connection, so that the next two share a batch.
+  const [, , third] = await Promise.all([second.refund(), first.settle(0), limiter.acquire('key', { cost: 2 })])
+  t.has(await limiter.peek('key'), { remaining: 3 })
+  await third.refund()
+  t.has(await limiter.peek('key'), { remaining: 5 }, 'the new generation was stored')
 })
