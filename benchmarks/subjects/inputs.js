@@ -10,8 +10,11 @@ export const keyStyles = {
     flat(`2001:db8:${(n >> 8).toString(16)}:${(n & 255).toString(16)}00:1c2d:33:4e5f:${(n % 977).toString(16)}`)
 }
 
-/** An endless sequence of keys: evenly used in a scattered order, skewed to a few, or never the same. */
-export function keySequence({ keys = 10_000, style = 'short', spread = 'even' }) {
+/**
+ * An endless sequence of keys: evenly used in a scattered order, skewed to a few, or never the same. V8 remembers the
+ * hash of a string that is used again; a `rebuilt` key is a new string each time, as one from a request is.
+ */
+export function keySequence({ keys = 10_000, style = 'short', spread = 'even', rebuilt = false }) {
   let count = 0
   if (spread === 'new') return () => keyStyles[style](count++)
   const all = Array.from({ length: keys }, (_, index) => keyStyles[style](index))
@@ -22,6 +25,7 @@ export function keySequence({ keys = 10_000, style = 'short', spread = 'even' })
     if (index >= keys) index -= keys
     return index
   }
+  if (rebuilt) return () => keyStyles[style](next())
   return spread === 'skewed' ? () => all[Math.floor(keys * (next() / keys) ** 8)] : () => all[next()]
 }
 

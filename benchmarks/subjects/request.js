@@ -1,11 +1,15 @@
 // CPU per request, with no sockets: raw HTTP goes to the server through streams in memory.
 import { Duplex } from 'node:stream'
+import { setFlagsFromString } from 'node:v8'
 import { buildApp } from './apps.js'
 import { keySequence } from './inputs.js'
 
 const CONNECTIONS = 20
 
 export default async function create({ refused = false, requests = 25_000, ...args }) {
+  // After so many routes have been registered, V8 sometimes takes a request's objects for long-lived ones. That makes
+  // the process three times slower, on bare Fastify too.
+  if (args.routes > 1) setFlagsFromString('--no-allocation-site-pretenuring')
   const app = await buildApp({ ...args, max: refused ? 1 : undefined })
   const nextAddress = keySequence({ style: 'ipv4', ...args })
   const texts = Array.from({ length: args.routes ?? 1 }, (_, route) =>

@@ -5,6 +5,7 @@ const ALGORITHMS = ['fixed-window', 'sliding-window', 'token-bucket', 'concurren
 
 const INPUTS = [
   ['10,000 keys', {}],
+  ['10,000 keys, built for each call', { rebuilt: true }],
   ['1 key', { keys: 1 }],
   ['10,000 keys, skewed', { spread: 'skewed' }],
   ['1,000,000 keys', { keys: 1e6 }],
@@ -12,6 +13,7 @@ const INPUTS = [
   ['A new key each time', { spread: 'new', calls: 100_000 }],
   ['Keys of 95 characters', { style: 'long' }],
   ['Keys of 305 characters', { style: 'digested', calls: 50_000 }],
+  ['The same, built for each call', { style: 'digested', rebuilt: true, calls: 50_000 }],
   ['10,000 keys, all refused', { max: 1 }, ['fixed-window', 'sliding-window', 'token-bucket']],
   ['10,000 keys, `{ cost: 2 }`', { options: { cost: 2 } }, ['fixed-window', 'sliding-window', 'token-bucket']]
 ]

@@ -3,6 +3,7 @@ import { startCluster, startRedis } from '../../scripts/redis-server.js'
 import { compare, format, start, table, times } from '../harness.js'
 
 const BUSY = { inFlight: 256, calls: 40_000 }
+const FLOOD = 2e6
 
 function everyone(args) {
   const contenders = { ours: { library: 'ours', ...args } }
@@ -48,7 +49,7 @@ export async function redis(chart) {
 
   const { flood } = await compare(
     'limiter',
-    { flood: { library: 'ours', ...single, keys: 1, max: 1, calls: 2e6 } },
+    { flood: { library: 'ours', ...single, keys: 1, max: 1, calls: FLOOD } },
     { rounds: 1, warmUp: 0 }
   )
   admin.disconnect()
@@ -56,6 +57,6 @@ export async function redis(chart) {
   return [
     table(['Decisions a second', 'ours', 'best peer', 'ratio'], rows),
     table(['256 in flight, 10,000 keys', 'decisions a second', 'Redis CPU per decision, µs', 'bytes per key'], costs),
-    `Of a flood from one refused caller, ${format(100 * (1 - flood.scriptsPerCall), 4)}% never reached Redis.`
+    `Calls that reached Redis in a flood of ${format(FLOOD)} from one refused caller: ${format(flood.scriptsPerCall * FLOOD, 0)}.`
   ].join('\n\n')
 }
