@@ -19,7 +19,7 @@ export function admit(charges: Charges, ticket: Ticket, isRetry = false): MaybeP
     if (!isRefused(charges)) {
       if (!isBehindMore && !ticket.signal?.aborted) return charges
       ledger.refundAll(charges)
-      ticket.signal?.throwIfAborted()
+      if (ticket.signal?.aborted) throw ticket.signal.reason
       return admit(renew(charges, ticket), ticket)
     }
     const refusal = refusalToWaitFor(charges)

@@ -42,7 +42,7 @@ export class Waiter implements Turn {
   arrive(refusal: Charge, isStale: boolean): MaybePromise<Charges> {
     const ticket = this.ticket
     const queue = refusal.policy.queue!
-    ticket.signal?.throwIfAborted()
+    if (ticket.signal?.aborted) throw ticket.signal.reason
     const maxWaitMs = ticket.maxWaitMs ?? queue.maxWaitMs
     // For a call that comes back, `ahead` also counts those behind it, so its wait is no lower bound.
     const isHopeless = refusal.waitMs > maxWaitMs && !(ticket.returning && refusal.ahead > 0)

@@ -122,7 +122,7 @@ export class Scheduler {
   #attempt(call: Call): unknown {
     let answer: MaybePromise<Charges>
     try {
-      call.signal?.throwIfAborted()
+      if (call.signal?.aborted) throw call.signal.reason
       answer = admit(call.renew(), call)
     } catch (error) {
       return this.#finish(error, true)

@@ -134,6 +134,17 @@ await t.test("fetch's own signal ends the wait", async (t) => {
   await Promise.all(calls.map((call) => t.rejects(call, { name: 'AbortError' })))
 })
 
+await t.test("fetch takes a polyfill's signal, as Node's fetch does, whether or not the call waits", async (t) => {
+  const provider = await provide(t)
+  const throttle = createThrottle({ limits: [{ max: 1, timeWindow: 20 }] })
+  const signal = Object.assign(new EventTarget(), { aborted: false })
+  const responses = await Promise.all([1, 2].map(() => throttle.fetch(provider.url, { signal })))
+  t.same(
+    responses.map(({ status }) => status),
+    [200, 200]
+  )
+})
+
 await t.test('waiting calls keep the process alive, and close lets it exit', async (t) => {
   const program = `import { createThrottle } from 'fastify-rate-policies/core'
     const throttle = createThrottle({ limits: [{ max: 1, timeWindow: 50 }, { max: 2, timeWindow: '1h' }] })
