@@ -1,4 +1,5 @@
 import { neverFits } from '../algorithms/claim.js'
+import { throwIfAborted } from '../support/abort.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
 import { type Charges, isRefused } from './charge.js'
 import { markAhead, refusalToWaitFor, renew, type Ticket } from './ticket.js'
@@ -19,7 +20,7 @@ export function admit(charges: Charges, ticket: Ticket, isRetry = false): MaybeP
     if (!isRefused(charges)) {
       if (!isBehindMore && !ticket.signal?.aborted) return charges
       ledger.refundAll(charges)
-      if (ticket.signal?.aborted) throw ticket.signal.reason
+      throwIfAborted(ticket.signal)
       return admit(renew(charges, ticket), ticket)
     }
     const refusal = refusalToWaitFor(charges)

@@ -12,7 +12,7 @@ export interface Ticket {
   readonly maxWaitMs?: number
   /** The call was accepted before, so a full queue has room for it. */
   readonly returning?: boolean
-  /** Cancels the wait, which then rejects with the signal's reason. Like fetch's, it may lack `throwIfAborted`. */
+  /** Cancels the wait, which then rejects with the signal's reason. */
   readonly signal?: AbortSignal
   /** Another way to cancel. The wait then rejects with undefined. */
   watch?(cancel: () => void): Unsubscribe

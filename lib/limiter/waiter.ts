@@ -1,6 +1,7 @@
 import { neverFits, UNKNOWN_WAIT } from '../algorithms/claim.js'
+import { onAbort, throwIfAborted } from '../support/abort.js'
 import { ignore, type MaybePromise } from '../support/maybe-promise.js'
-import { onAbort, type Unsubscribe } from '../support/shared-listener.js'
+import type { Unsubscribe } from '../support/shared-listener.js'
 import { monotonicMs, Timer } from '../support/timers.js'
 import { type Charge, type Charges, isOurFault, isRefused, type Reason } from './charge.js'
 import type { Ledger } from './ledger.js'
@@ -42,7 +43,7 @@ export class Waiter implements Turn {
   arrive(refusal: Charge, isStale: boolean): MaybePromise<Charges> {
     const ticket = this.ticket
     const queue = refusal.policy.queue!
-    if (ticket.signal?.aborted) throw ticket.signal.reason
+    throwIfAborted(ticket.signal)
     const maxWaitMs = ticket.maxWaitMs ?? queue.maxWaitMs
     // For a call that comes back, `ahead` also counts those behind it, so its wait is no lower bound.
     const isHopeless = refusal.waitMs > maxWaitMs && !(ticket.returning && refusal.ahead > 0)

@@ -1,7 +1,7 @@
 import type { Lease } from '../limiter/lease.js'
+import { onAbort } from '../support/abort.js'
 import { ConsumeStopped, InvalidOption, show } from '../support/errors.js'
 import { ignore } from '../support/maybe-promise.js'
-import { onAbort } from '../support/shared-listener.js'
 import type { CallOptions } from './schemas.js'
 
 export interface ConsumeOptions<Item> extends CallOptions {

@@ -6,6 +6,7 @@ import { nextOrder, type Ticket } from '../limiter/ticket.js'
 import { WaitQueue } from '../limiter/wait-queue.js'
 import { readKey } from '../policy/key.js'
 import type { Clean } from '../policy/validate.js'
+import { throwIfAborted } from '../support/abort.js'
 import { CallRefused, type CodedError } from '../support/errors.js'
 import { ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
 import { Deliveries, type Delivery } from './deliveries.js'
@@ -122,7 +123,7 @@ export class Scheduler {
   #attempt(call: Call): unknown {
     let answer: MaybePromise<Charges>
     try {
-      if (call.signal?.aborted) throw call.signal.reason
+      throwIfAborted(call.signal)
       answer = admit(call.renew(), call)
     } catch (error) {
       return this.#finish(error, true)

@@ -28,8 +28,3 @@ export function sharedListener<Source extends object>(
     }
   }
 }
-
-export const onAbort = sharedListener<AbortSignal>((signal, listener) => {
-  signal.addEventListener('abort', listener)
-  return () => signal.removeEventListener('abort', listener)
-})

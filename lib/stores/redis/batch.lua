@@ -45,15 +45,18 @@ for at = 1, #steps, 3 do
     state, claim = states[steps[at + 1]], claims[steps[at + 2]]
     size = answer(size, decide(state, claim, now, kind == TAKE and not isRefused))
     outcome = reply[size - 3]
+    if outcome < 0 and not claim.shadow then isRefused = true end
     if kind == PART then
-      parts, isRefused = parts + 1, isRefused or (outcome < 0 and not claim.shadow)
+      parts = parts + 1
+    elseif isRefused then
+      parts, isRefused = 0, false
     elseif parts > 0 then
-      -- The parts are decided again, and charged, once it is known that all pass.
-      for back = 1, (isRefused or (outcome < 0 and not claim.shadow)) and 0 or parts do
+      -- All pass, so the parts are decided again, and charged.
+      for back = 1, parts do
         local part = at - 3 * back
         answer(size - 4 * (back + 1), decide(states[steps[part + 1]], claims[steps[part + 2]], now, true))
       end
-      parts, isRefused = 0, false
+      parts = 0
     end
   elseif kind == REPEAT then
     -- As many as fit are charged in one go. Any others are refused alike, and get one more answer between them.
