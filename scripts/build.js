@@ -8,7 +8,7 @@ import { isAbsolute } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { rollup } from 'rollup'
 
-const DATA_MODULES = ['policy/schemas', 'outbound/schemas', 'plugin/schemas', 'stores/redis/script']
+const DATA_MODULES = ['options/schemas', 'outbound/schemas', 'plugin/schemas', 'stores/redis/script']
 
 const root = new URL('../', import.meta.url)
 const output = new URL('dist/lib/', root)

@@ -1,4 +1,4 @@
-import type { Lease } from '../lib/limiter/lease.js'
+import type { Lease } from '../lib/engine/lease.js'
 import type { Selection } from '../lib/plugin/options.js'
 import type { RateLimits } from '../lib/plugin/registry.js'
 

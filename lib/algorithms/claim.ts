@@ -1,5 +1,5 @@
-import type { Space } from '../policy/key.js'
-import type { Rule } from '../policy/rule.js'
+import type { Space } from '../options/key.js'
+import type { Rule } from './rule.js'
 
 /** No wait is known to help. */
 export const UNKNOWN_WAIT = -1

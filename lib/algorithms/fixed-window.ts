@@ -1,4 +1,4 @@
-import type { Rule } from '../policy/rule.js'
+import type { Rule } from './rule.js'
 import type { Algorithm } from './state.js'
 
 export function windowEnd(rule: Rule, now: number): number {

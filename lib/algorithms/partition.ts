@@ -1,7 +1,8 @@
 // What every algorithm shares: verdicts, blocks, holds and amendments. Concurrency is holds and nothing else.
-import type { Rule } from '../policy/rule.js'
+
 import { type Amendment, type Claim, neverFits, UNKNOWN_WAIT } from './claim.js'
 import { fixedWindow } from './fixed-window.js'
+import type { Rule } from './rule.js'
 import { slidingWindow } from './sliding-window.js'
 import type { Algorithm, State } from './state.js'
 import { tokenBucket } from './token-bucket.js'

@@ -1,4 +1,4 @@
-import type { Rule } from '../policy/rule.js'
+import type { Rule } from './rule.js'
 import type { Algorithm } from './state.js'
 
 /** `push` makes room for this many more numbers, which would be most of a short log's memory. */

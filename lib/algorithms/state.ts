@@ -1,4 +1,4 @@
-import type { Rule } from '../policy/rule.js'
+import type { Rule } from './rule.js'
 
 /** One partition of one rule. A partition that was never used, or has expired, is all zeros. */
 export class State {

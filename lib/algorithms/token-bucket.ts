@@ -1,4 +1,4 @@
-import type { Rule } from '../policy/rule.js'
+import type { Rule } from './rule.js'
 import type { Algorithm } from './state.js'
 
 /** Quotient and remainder of a × b / divisor, exact even where the product is past 2^53. */

@@ -1,6 +1,6 @@
-import type { Lease } from '../limiter/lease.js'
+import type { Lease } from '../engine/lease.js'
+import { ConsumeStopped, InvalidOption, show } from '../options/errors.js'
 import { onAbort } from '../support/abort.js'
-import { ConsumeStopped, InvalidOption, show } from '../support/errors.js'
 import { ignore } from '../support/maybe-promise.js'
 import type { CallOptions } from './schemas.js'
 

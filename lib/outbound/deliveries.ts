@@ -1,5 +1,5 @@
-import type { Charges } from '../limiter/charge.js'
-import type { Ledger } from '../limiter/ledger.js'
+import type { Charges } from '../engine/charge.js'
+import type { Ledger } from '../engine/ledger.js'
 import { LoopClock, Timer } from '../support/timers.js'
 
 const TICK_MS = 5

@@ -1,5 +1,5 @@
-import type { Clean } from '../policy/validate.js'
-import { InvalidOption } from '../support/errors.js'
+import { InvalidOption } from '../options/errors.js'
+import type { Clean } from '../options/validate.js'
 import { ignore } from '../support/maybe-promise.js'
 import type { CallHooks, Scheduler } from './scheduler.js'
 import type { CallOptions } from './schemas.js'

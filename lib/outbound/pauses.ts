@@ -1,6 +1,6 @@
-import { Charge } from '../limiter/charge.js'
-import type { Policy } from '../limiter/policy.js'
-import { Space } from '../policy/key.js'
+import { Charge } from '../engine/charge.js'
+import type { Policy } from '../engine/policy.js'
+import { Space } from '../options/key.js'
 import type { Store } from '../stores/store.js'
 
 const MOST_PAUSED_KEYS = 1000

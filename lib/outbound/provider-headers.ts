@@ -1,6 +1,6 @@
 // Reads how long a provider wants us to wait. Values are matched whole: parseInt('1h') is 1, and Date.parse('5') a date.
 import { parseDictionary, parseList } from 'structured-headers'
-import { parseDuration } from '../policy/duration.js'
+import { parseDuration } from '../options/duration.js'
 
 export type HeaderMap = ReadonlyMap<string, string>
 

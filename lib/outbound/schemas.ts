@@ -1,6 +1,6 @@
 import Type, { type Static } from 'typebox'
-import { Callback, CheckedElsewhere, Deadline, Duration, Whole } from '../policy/schema-kinds.js'
-import { type AlgorithmOptions, amounts, name, services, signal } from '../policy/schemas.js'
+import { Callback, CheckedElsewhere, Deadline, Duration, Whole } from '../options/schema-kinds.js'
+import { type AlgorithmOptions, amounts, name, services, signal } from '../options/schemas.js'
 
 const { Optional } = Type
 

@@ -1,6 +1,6 @@
 import { isIPv4, isIPv6 } from 'node:net'
 import ipaddr from 'ipaddr.js'
-import { InvalidOption, show } from '../support/errors.js'
+import { InvalidOption, show } from '../options/errors.js'
 import { memoize } from '../support/text.js'
 
 /** The one pool of all requests without an address, such as those on a Unix socket. */

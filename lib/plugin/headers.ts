@@ -1,7 +1,7 @@
 import type { FastifyReply } from 'fastify'
 import { windowEnd } from '../algorithms/fixed-window.js'
-import { type Charge, leadOf } from '../limiter/charge.js'
-import type { Rule } from '../policy/rule.js'
+import type { Rule } from '../algorithms/rule.js'
+import { type Charge, leadOf } from '../engine/charge.js'
 import type { Settings } from './options.js'
 import { headersOf } from './route-context.js'
 

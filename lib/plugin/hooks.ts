@@ -1,5 +1,5 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Lease } from '../limiter/lease.js'
+import type { Lease } from '../engine/lease.js'
 import { LateIdentityVisit } from './late-identity.js'
 import { Plan } from './plan.js'
 import type { Registry } from './registry.js'

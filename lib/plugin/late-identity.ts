@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream'
-import { type Charge, type Charges, isRefused } from '../limiter/charge.js'
-import { Space } from '../policy/key.js'
+import { type Charge, type Charges, isRefused } from '../engine/charge.js'
+import { Space } from '../options/key.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
 import type { Done, SendDone } from './route-context.js'
 import { hasFunctions, type RoutePolicy, Stage } from './route-policy.js'

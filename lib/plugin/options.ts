@@ -1,8 +1,8 @@
 import type { Static } from 'typebox'
-import type { Backends } from '../limiter/ledger.js'
+import type { Backends } from '../engine/ledger.js'
+import { InvalidOption } from '../options/errors.js'
+import { type Clean, type Hints, isRecord, validate } from '../options/validate.js'
 import type { NamedThrottleOptions } from '../outbound/schemas.js'
-import { type Clean, type Hints, isRecord, validate } from '../policy/validate.js'
-import { InvalidOption } from '../support/errors.js'
 import type { Amount, OfRequest, PolicyOptions } from './schemas.js'
 import * as schemas from './schemas.js'
 

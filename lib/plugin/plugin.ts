@@ -1,6 +1,6 @@
 import type { FastifyInstance, FastifyPluginAsync, FastifyRequest } from 'fastify'
 import fastifyPlugin from 'fastify-plugin'
-import { Ledger } from '../limiter/ledger.js'
+import { Ledger } from '../engine/ledger.js'
 import { Callers } from './callers.js'
 import { Diagnostics } from './diagnostics.js'
 import { QuotaHeaders } from './headers.js'

@@ -2,7 +2,7 @@
 // plugin, or those declared after a register that was not awaited, and no API shows the hooks that a route inherits.
 // A route's context has all of that, and its hook arrays are Fastify's own copies.
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
-import { UnsupportedFastify } from '../support/errors.js'
+import { UnsupportedFastify } from '../options/errors.js'
 import type { Handler } from './work.js'
 
 export type Done = (error?: Error) => void

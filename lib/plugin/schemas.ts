@@ -1,8 +1,8 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import Type, { type Static } from 'typebox'
-import type { Lease } from '../limiter/lease.js'
-import { Callback, CheckedElsewhere, Whole } from '../policy/schema-kinds.js'
-import { type AlgorithmName, type AlgorithmOptions, behaviour, onStoreError, services } from '../policy/schemas.js'
+import type { Lease } from '../engine/lease.js'
+import { Callback, CheckedElsewhere, Whole } from '../options/schema-kinds.js'
+import { type AlgorithmName, type AlgorithmOptions, behaviour, onStoreError, services } from '../options/schemas.js'
 
 const { Enum, Literal, Optional, Union } = Type
 

@@ -1,5 +1,5 @@
 import type { FastifyInstance } from 'fastify'
-import { InvalidSetup } from '../support/errors.js'
+import { InvalidSetup } from '../options/errors.js'
 
 /** The scopes that have the plugin, by the server that they belong to. */
 const registrations = new WeakMap<object, FastifyInstance[]>()

@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify'
-import { isRecord, validate } from '../policy/validate.js'
-import { InvalidOption, show } from '../support/errors.js'
+import { InvalidOption, show } from '../options/errors.js'
+import { isRecord, validate } from '../options/validate.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import { memoize } from '../support/text.js'
 import type { Registry } from './registry.js'

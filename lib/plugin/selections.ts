@@ -1,5 +1,5 @@
 import type { FastifyInstance, RouteOptions } from 'fastify'
-import { InvalidOption, InvalidSetup } from '../support/errors.js'
+import { InvalidOption, InvalidSetup } from '../options/errors.js'
 import type { Settings } from './options.js'
 import type { Registry } from './registry.js'
 import { isHeadTwin, type RouteContext } from './route-context.js'

@@ -1,6 +1,6 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Charge } from '../limiter/charge.js'
-import type { Ledger } from '../limiter/ledger.js'
+import type { Charge } from '../engine/charge.js'
+import type { Ledger } from '../engine/ledger.js'
 import { andThen, attempt, isThenable } from '../support/maybe-promise.js'
 import { Timer } from '../support/timers.js'
 import { onResponseEnd } from './response-end.js'

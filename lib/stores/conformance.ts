@@ -2,8 +2,9 @@
 import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import type { Claim } from '../algorithms/claim.js'
-import { Space } from '../policy/key.js'
-import { compileRule, type Rule, ruleId, type Shape } from '../policy/rule.js'
+import { compileRule, type Rule, ruleId } from '../algorithms/rule.js'
+import { Space } from '../options/key.js'
+import type { Shape } from '../options/limit.js'
 import type { Store } from './store.js'
 
 /** A store whose clock stands still but for `advance`. */

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto'
 import fc from 'fast-check'
 import { createLimiter, memoryStore, redisStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { compileRule } from '../../dist/lib/policy/rule.js'
+import { compileRule } from '../../dist/lib/algorithms/rule.js'
 import { fakeClock, onOurClock, realRedis } from '../helpers/stores.js'
 
 const { client } = await realRedis(t)

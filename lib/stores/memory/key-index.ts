@@ -1,5 +1,5 @@
 import { randomFillSync } from 'node:crypto'
-import type { Space } from '../../policy/key.js'
+import type { Space } from '../../options/key.js'
 import { detach } from '../../support/text.js'
 
 export const PAGE_BITS = 9

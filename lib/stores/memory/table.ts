@@ -1,5 +1,5 @@
+import type { Rule } from '../../algorithms/rule.js'
 import { State } from '../../algorithms/state.js'
-import type { Rule } from '../../policy/rule.js'
 import { monotonicMs } from '../../support/timers.js'
 import { IN_PAGE, KeyIndex, NO_SLOT, PAGE_BITS, PAGE_SIZE, pagesToKeep } from './key-index.js'
 

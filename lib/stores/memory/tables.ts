@@ -1,4 +1,4 @@
-import type { Rule } from '../../policy/rule.js'
+import type { Rule } from '../../algorithms/rule.js'
 import { monotonicMs, Timer } from '../../support/timers.js'
 import { NO_SLOT } from './key-index.js'
 import { LOWEST, PINNED, Table } from './table.js'

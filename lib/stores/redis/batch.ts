@@ -1,6 +1,6 @@
 // The wire format between this process and batch.lua.
 import { type Amendment, type Claim, copyClaim, idleClaim, type Verdict } from '../../algorithms/claim.js'
-import type { Rule } from '../../policy/rule.js'
+import type { Rule } from '../../algorithms/rule.js'
 
 export type Action = 'take' | 'peek' | 'renew' | Amendment
 

@@ -1,5 +1,5 @@
-import { isRecord } from '../../policy/validate.js'
-import { InvalidClient, showType } from '../../support/errors.js'
+import { InvalidClient, showType } from '../../options/errors.js'
+import { isRecord } from '../../options/validate.js'
 import { sha, source } from './script.js'
 
 /** An ioredis or iovalkey client or cluster, or a node-redis one of version 5 or later. */

@@ -1,5 +1,5 @@
 import type { Claim } from '../../algorithms/claim.js'
-import type { Rule } from '../../policy/rule.js'
+import type { Rule } from '../../algorithms/rule.js'
 
 const FORMAT = 'v1'
 const SPACES = ['k', 'u', 'a', 'e']

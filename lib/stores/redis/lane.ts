@@ -1,5 +1,5 @@
 import { refuses } from '../../algorithms/claim.js'
-import { StoreUnavailable } from '../../support/errors.js'
+import { StoreUnavailable } from '../../options/errors.js'
 import { ignore } from '../../support/maybe-promise.js'
 import { LoopClock, monotonicMs, Timer } from '../../support/timers.js'
 import { Batch, isDecision, type Step, undoing } from './batch.js'

@@ -1,6 +1,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-import { isRecord, readAmount } from '../policy/validate.js'
-import { InvalidOption, show, UnknownName } from '../support/errors.js'
+
+import { InvalidOption, show, UnknownName } from '../options/errors.js'
+import { isRecord, readAmount } from '../options/validate.js'
 import { eachOf } from '../support/maybe-promise.js'
 import { type Charges, leadOf, type Reason } from './charge.js'
 

@@ -1,5 +1,6 @@
-import { compileRule, type Rule, type Shape } from '../policy/rule.js'
-import type { StoreErrorMode } from '../policy/schemas.js'
+import { compileRule, type Rule } from '../algorithms/rule.js'
+import type { Shape } from '../options/limit.js'
+import type { StoreErrorMode } from '../options/schemas.js'
 import type { Reason } from './charge.js'
 import type { Ledger } from './ledger.js'
 import { type QueueOptions, WaitQueue } from './wait-queue.js'

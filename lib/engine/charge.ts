@@ -1,6 +1,6 @@
 import { type Claim, UNKNOWN_WAIT, type Verdict } from '../algorithms/claim.js'
-import type { Space } from '../policy/key.js'
-import type { Rule } from '../policy/rule.js'
+import type { Rule } from '../algorithms/rule.js'
+import type { Space } from '../options/key.js'
 import type { Store } from '../stores/store.js'
 import type { Policy } from './policy.js'
 

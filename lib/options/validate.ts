@@ -1,6 +1,6 @@
 import type { Static, TObject } from 'typebox'
-import { InvalidAmount, InvalidOption, show, showType } from '../support/errors.js'
 import { isAmbiguousDuration, parseDuration } from './duration.js'
+import { InvalidAmount, InvalidOption, show, showType } from './errors.js'
 
 /** The part of JSON Schema that our TypeBox schemas produce. */
 interface Schema {

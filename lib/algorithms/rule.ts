@@ -1,10 +1,6 @@
-import type { Static, TObject } from 'typebox'
-import { DAY_MS } from './duration.js'
-import type { AlgorithmName } from './schemas.js'
-import * as schemas from './schemas.js'
-import { type Clean, type Hints, isRecord, validate } from './validate.js'
-
-export type Calendar = 'hour' | 'day' | 'month'
+import { DAY_MS } from '../options/duration.js'
+import type { Calendar, Shape } from '../options/limit.js'
+import type { AlgorithmName } from '../options/schemas.js'
 
 /** All that a store needs to know of a policy. It never changes: an update makes a new rule with the same id. */
 export interface Rule {
@@ -27,46 +23,7 @@ export interface Rule {
   readonly queued: boolean
 }
 
-/** The algorithms' options, validated. */
-export interface Shape {
-  algorithm: AlgorithmName
-  timeWindow?: number | { calendar: Calendar }
-  segments?: number
-  refill?: number
-  refillMode?: 'continuous' | 'step'
-  maxHold?: number
-  leaseTime?: number
-}
-
 const CALENDAR_MS: Record<Calendar, number> = { hour: 3_600_000, day: DAY_MS, month: 28 * DAY_MS }
-
-const ALGORITHM_HINTS: Hints = {
-  timeWindow: 'A concurrency limit has no window',
-  segments: "It belongs to algorithm: 'sliding-window'",
-  refill: "It belongs to algorithm: 'token-bucket'",
-  refillMode: "It belongs to algorithm: 'token-bucket'",
-  maxHold: "It belongs to algorithm: 'concurrency'",
-  leaseTime: "It belongs to algorithm: 'concurrency'"
-}
-
-/** Validates options made of one algorithm's own and those in `common`. */
-export function validateLimit<Common extends TObject>(
-  common: Common,
-  options: unknown,
-  place: string,
-  hints?: Hints,
-  defaultAlgorithm: AlgorithmName = 'fixed-window'
-): Clean<Static<Common>> & Shape {
-  const choice = isRecord(options) ? { algorithm: options.algorithm } : options
-  const { algorithm = defaultAlgorithm } = validate(schemas.algorithmChoice, choice, place)
-  const own = schemas.algorithms[algorithm]
-  const schema = {
-    properties: { ...common.properties, ...own.properties },
-    required: [...(common.required ?? []), ...own.required]
-  } as unknown as TObject
-  const clean = validate(schema, { ...(options as object), algorithm }, place, { ...ALGORITHM_HINTS, ...hints })
-  return clean as unknown as Clean<Static<Common>> & Shape
-}
 
 /** Names are escaped and the shape is spelled out, so no two policies, and no two shapes of one, share an id. */
 export function ruleId(names: readonly string[], { algorithm, timeWindow }: Shape): string {

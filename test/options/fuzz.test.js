@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import t from 'tap'
+import { parseDuration } from '../../dist/lib/options/duration.js'
 import { readPushback } from '../../dist/lib/outbound/pushback.js'
 import { addressMatcher, addressNormaliser } from '../../dist/lib/plugin/address.js'
-import { parseDuration } from '../../dist/lib/policy/duration.js'
 
 const holds = (t, ...args) => t.doesNotThrow(() => fc.assert(fc.property(...args), { seed: 11, numRuns: 3000 }))
 const soupOf = (...pieces) =>

@@ -131,7 +131,7 @@ await test('block, reset and shadow', async (t, { store, advance }) => {
 
 await test('long keys, and keys that look like their digests, stay apart', async (t, { store }) => {
   const limiter = make(store, { max: 1, timeWindow: '1m' })
-  const { readKey } = await import('../../dist/lib/policy/key.js')
+  const { readKey } = await import('../../dist/lib/options/key.js')
   const long = 'x'.repeat(100_000)
   const keys = [`${long}a`, `${long}b`, readKey(`${long}a`), `${long}\ud800`, `${long}\ud801`]
   for (const expected of [true, false]) {

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { InvalidKey, showType } from '../support/errors.js'
+import { InvalidKey, showType } from './errors.js'
 
 /** Equal keys in different spaces are different partitions. */
 export const Space = { custom: 0, user: 1, address: 2, everyone: 3 } as const

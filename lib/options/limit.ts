@@ -1,0 +1,45 @@
+import type { Static, TObject } from 'typebox'
+import type { AlgorithmName } from './schemas.js'
+import * as schemas from './schemas.js'
+import { type Clean, type Hints, isRecord, validate } from './validate.js'
+
+export type Calendar = 'hour' | 'day' | 'month'
+
+/** The algorithms' options, validated. */
+export interface Shape {
+  algorithm: AlgorithmName
+  timeWindow?: number | { calendar: Calendar }
+  segments?: number
+  refill?: number
+  refillMode?: 'continuous' | 'step'
+  maxHold?: number
+  leaseTime?: number
+}
+
+const ALGORITHM_HINTS: Hints = {
+  timeWindow: 'A concurrency limit has no window',
+  segments: "It belongs to algorithm: 'sliding-window'",
+  refill: "It belongs to algorithm: 'token-bucket'",
+  refillMode: "It belongs to algorithm: 'token-bucket'",
+  maxHold: "It belongs to algorithm: 'concurrency'",
+  leaseTime: "It belongs to algorithm: 'concurrency'"
+}
+
+/** Validates options made of one algorithm's own and those in `common`. */
+export function validateLimit<Common extends TObject>(
+  common: Common,
+  options: unknown,
+  place: string,
+  hints?: Hints,
+  defaultAlgorithm: AlgorithmName = 'fixed-window'
+): Clean<Static<Common>> & Shape {
+  const choice = isRecord(options) ? { algorithm: options.algorithm } : options
+  const { algorithm = defaultAlgorithm } = validate(schemas.algorithmChoice, choice, place)
+  const own = schemas.algorithms[algorithm]
+  const schema = {
+    properties: { ...common.properties, ...own.properties },
+    required: [...(common.required ?? []), ...own.required]
+  } as unknown as TObject
+  const clean = validate(schema, { ...(options as object), algorithm }, place, { ...ALGORITHM_HINTS, ...hints })
+  return clean as unknown as Clean<Static<Common>> & Shape
+}
