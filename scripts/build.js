@@ -1,4 +1,4 @@
-// Compiles lib/ to dist/lib/, replaces the modules that only compute data with that data, and bundles the entry points.
+// Compiles lib/ to dist/lib/, turns the schemas into data with TypeBox's checks and the Lua into strings, and bundles.
 // So users load a few files instead of sixty, no TypeBox (which takes longer than Fastify), and no .lua files
 // (which their own bundlers would leave behind).
 import { execFileSync } from 'node:child_process'
@@ -18,10 +18,10 @@ const tsc = createRequire(root).resolve('typescript/bin/tsc')
 execFileSync(process.execPath, [tsc], { cwd: root, stdio: 'inherit' })
 cpSync(new URL('lib', root), output, { recursive: true, filter: (path) => !path.endsWith('.ts') })
 
+const { compileModule } = await import(new URL('options/compile.js', output))
 for (const name of DATA_MODULES) {
   const file = new URL(`${name}.js`, output)
-  const constants = Object.entries(await import(file))
-  writeFileSync(file, constants.map(([key, value]) => `export const ${key} = ${JSON.stringify(value)}\n`).join(''))
+  writeFileSync(file, compileModule(await import(file)))
   rmSync(new URL(`${name}.js.map`, output))
 }
 

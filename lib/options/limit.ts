@@ -1,4 +1,5 @@
 import type { Static, TObject } from 'typebox'
+import type { Schema } from './compile.js'
 import type { AlgorithmName } from './schemas.js'
 import * as schemas from './schemas.js'
 import { type Clean, type Hints, isRecord, validate } from './validate.js'
@@ -35,11 +36,18 @@ export function validateLimit<Common extends TObject>(
 ): Clean<Static<Common>> & Shape {
   const choice = isRecord(options) ? { algorithm: options.algorithm } : options
   const { algorithm = defaultAlgorithm } = validate(schemas.algorithmChoice, choice, place)
-  const own = schemas.algorithms[algorithm]
-  const schema = {
-    properties: { ...common.properties, ...own.properties },
-    required: [...(common.required ?? []), ...own.required]
-  } as unknown as TObject
+  const schema = merge(common, schemas.algorithms[algorithm])
   const clean = validate(schema, { ...(options as object), algorithm }, place, { ...ALGORITHM_HINTS, ...hints })
   return clean as unknown as Clean<Static<Common>> & Shape
+}
+
+/** Each schema checks its own options, and `common` refuses those that belong to neither. */
+function merge(common: TObject, own: TObject): TObject {
+  const check = (options: object): boolean =>
+    [common, own].every((schema) => {
+      const share = Object.entries(options).filter(([key]) => Object.hasOwn(own.properties, key) === (schema === own))
+      return (schema as unknown as Schema).check(Object.fromEntries(share))
+    })
+  const required = [...(common.required ?? []), ...(own.required ?? [])]
+  return { properties: { ...common.properties, ...own.properties }, required, check } as unknown as TObject
 }
