@@ -1,11 +1,21 @@
-export type { Amendment, Claim, Verdict } from './algorithms/claim.js'
+export { decide } from './algorithms/decide.js'
+export type { Amendment, Claim, Operation, Question, Result, Verdict } from './algorithms/operation.js'
+export { partitionOf } from './algorithms/operation.js'
 export type { Rule } from './algorithms/rule.js'
-export type { Reason } from './engine/charge.js'
+export type { State } from './algorithms/state.js'
+export { createLimiter, type LimiterOptions } from './create-limiter.js'
+export type { Reason } from './engine/events.js'
 export type { Decision, Lease } from './engine/lease.js'
-export { createLimiter, type Limiter, type LimiterOptions } from './engine/limiter.js'
-export type { Meter } from './engine/metrics.js'
+export type { Limiter } from './engine/limiter.js'
 export type { PolicyStats } from './engine/policy.js'
-export type { AcquireOptions, LimiterChanges, MemoryStoreOptions, RedisStoreOptions } from './options/schemas.js'
+export type { Meter } from './listeners/metrics.js'
+export type {
+  AcquireOptions,
+  LimiterChanges,
+  MemoryStoreOptions,
+  RedisStoreOptions,
+  RemoteStoreOptions
+} from './options/schemas.js'
 export type { ConsumeOptions } from './outbound/consumer.js'
 export type { CallRefusedError, ThrottleStats } from './outbound/scheduler.js'
 export type { CallOptions, ThrottleLimit } from './outbound/schemas.js'
@@ -13,4 +23,6 @@ export { createThrottle, type Throttle, type ThrottleOptions } from './outbound/
 export { memoryStore } from './stores/memory/memory-store.js'
 export type { RedisClient } from './stores/redis/connection.js'
 export { redisStore } from './stores/redis/redis-store.js'
+export type { Backend, BatchContext } from './stores/remote/backend.js'
+export { remoteStore } from './stores/remote/remote-store.js'
 export type { Store, StoreEvent, StoreStats } from './stores/store.js'

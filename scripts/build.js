@@ -29,7 +29,7 @@ const compiled = (name) => fileURLToPath(new URL(`${name}.js`, output))
 const withSourceMap = (path) =>
   existsSync(`${path}.map`) ? { code: readFileSync(path, 'utf8'), map: readFileSync(`${path}.map`, 'utf8') } : null
 const bundle = await rollup({
-  input: { index: compiled('index'), core: compiled('core'), conformance: compiled('stores/conformance') },
+  input: { index: compiled('index'), core: compiled('core'), conformance: compiled('stores/conformance/index') },
   external: (id) => !id.startsWith('.') && !isAbsolute(id),
   plugins: [{ name: 'source-maps', load: withSourceMap }]
 })

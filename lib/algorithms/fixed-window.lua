@@ -28,13 +28,13 @@ return {
     end
   end,
 
-  charge = function(state, rule, amount, now)
+  charge = function(state, rule, permits, now)
     if state.used == 0 then state.stamp = windowEnd(rule, now) end
-    state.used = state.used + amount
+    state.used = state.used + permits
   end,
 
-  credit = function(state, _, _, amount)
-    state.used = state.used - min(amount, state.used)
+  credit = function(state, _, _, permits)
+    state.used = state.used - min(permits, state.used)
   end,
 
   timeToFree = function(state, rule, limit, permits, now)

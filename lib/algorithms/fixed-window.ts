@@ -17,13 +17,13 @@ export const fixedWindow: Algorithm = {
     else if (state.stamp > now + rule.windowMs && rule.calendar === undefined) state.stamp = now + rule.windowMs
   },
 
-  charge(state, rule, amount, now) {
+  charge(state, rule, permits, now) {
     if (state.used === 0) state.stamp = windowEnd(rule, now)
-    state.used += amount
+    state.used += permits
   },
 
-  credit(state, _rule, _max, amount) {
-    state.used -= Math.min(amount, state.used)
+  credit(state, _rule, _max, permits) {
+    state.used -= Math.min(permits, state.used)
   },
 
   timeToFree(state, rule, max, permits, now) {

@@ -1,88 +1,102 @@
--- A claim here carries its rule's fields, and is shared by equal claims in a batch: answers are returned, not stored.
--- Its `ahead` and `blockMs` are nil where they would be 0.
+-- The twin of partition.ts. A claim here carries its rule's fields, and equal claims in a batch are one table.
+-- A rare field of a claim or a state is nil where its twin is 0. Calls are dear, so the shortest are written out.
 local ALLOWED, LIMIT, BLOCKED, TOO_COSTLY = 0, 1, 2, 3
 local UNKNOWN_WAIT, FOREVER_MS = -1, 1e13
 
-local function charge(state, rule, amount, now)
-  if amount == 0 or rule.windowMs == 0 then return end
-  if state.used == 0 and state.held == 0 then lastGeneration, state.generation = lastGeneration + 1, lastGeneration + 1 end
-  rule.algorithm.charge(state, rule, min(amount, SAFE - state.used), now)
+local function timeToFree(state, claim, permits, now)
+  local ms = claim.algorithm.timeToFree(state, claim, claim.max, permits, now)
+  return ms < FOREVER_MS and ms or FOREVER_MS
 end
 
-local function refuse(state, claim, short, now)
-  if claim.cost > claim.max or claim.max == 0 then return TOO_COSTLY, UNKNOWN_WAIT end
-  local waitMs = short > 0 and UNKNOWN_WAIT or 0
-  if short > 0 then
-    if claim.windowMs > 0 then waitMs = min(claim.algorithm.timeToFree(state, claim, claim.max, short, now), FOREVER_MS) end
-    if claim.blockMs and state.blockedUntil <= now then state.blockedUntil = now + claim.blockMs end
-  end
-  if state.blockedUntil > now then return BLOCKED, max(waitMs, state.blockedUntil - now) end
-  return LIMIT, waitMs
+local function startGeneration(state)
+  lastGeneration = lastGeneration + 1
+  state.generation = lastGeneration
+  if state.credited then state.credited = nil end
 end
 
--- judge and conclude in one, since calls are dear in Lua.
--- Returns the generation if allowed, else minus the verdict; then remaining, resetMs, waitMs and the time until empty.
-local function decide(state, claim, now, mayCharge)
-  local algorithm, limit, cost = claim.algorithm, claim.max, claim.cost
+local function charge(state, rule, permits, now)
+  if permits == 0 or not rule.algorithm then return end
+  local used = state.used
+  if used == 0 and state.held == 0 then startGeneration(state) end
+  rule.algorithm.charge(state, rule, permits < SAFE - used and permits or SAFE - used, now)
+end
 
-  local before, held = state.used, state.held
-  if before > 0 then algorithm.advance(state, claim, limit, now) end
-  if state.counted then state.counted = max(0, state.counted - (before - state.used)) end
-  if held > 0 then
-    charge(state, claim, need('leases').lapse(state, now), now)
-    held = state.held
-  end
+local function hold(state, claim, permits, now)
+  if state.used == 0 and state.held == 0 then startGeneration(state) end
+  need('holds').hold(state, claim.holder, permits, now)
+end
 
-  local used, blockedUntil, ahead = state.used, state.blockedUntil, claim.ahead
-  local short = cost - (limit - used - held) + (ahead or 0)
-  local verdict, waitMs = ALLOWED, 0
-  if short > 0 or ahead or limit == 0 or blockedUntil > now then
-    verdict, waitMs = refuse(state, claim, short, now)
-    blockedUntil = state.blockedUntil
-  elseif mayCharge and cost > 0 then
-    if used == 0 and held == 0 then lastGeneration, state.generation = lastGeneration + 1, lastGeneration + 1 end
-    if claim.holds then
-      need('leases').hold(state, claim.holder, cost, now + claim.leaseMs)
-      held = held + cost
-    else
-      algorithm.charge(state, claim, cost, now)
-      used = used + cost
-    end
-  end
-
-  local emptyMs = used > 0 and algorithm.timeToFree(state, claim, limit, used, now) or 0
-  if emptyMs > FOREVER_MS then emptyMs = FOREVER_MS end
-  local resetMs = blockedUntil > now + emptyMs and blockedUntil - now or emptyMs
-  local remaining = (blockedUntil > now or used + held > limit) and 0 or limit - used - held
-  state.expiresAt = held > 0 and max(now + resetMs, need('leases').lastLeaseEnd(state) + claim.windowMs) or now + resetMs
-  if verdict ~= ALLOWED then return -verdict, remaining, resetMs, waitMs, emptyMs end
-  waitMs = used > 1 and algorithm.isGradual and algorithm.timeToFree(state, claim, limit, 1, now) or resetMs
-  return state.generation, remaining, resetMs, waitMs, emptyMs
+local function rewind(state, now)
+  state.blockedUntil = state.blockedUntil - (state.setAt - now)
+  need('holds').moveEnds(state, now - state.setAt)
+  state.setAt = now
 end
 
 local function block(state, durationMs, now)
+  if state.setAt and state.setAt > now then rewind(state, now) end
   state.blockedUntil = max(state.blockedUntil, now + durationMs)
   state.expiresAt = max(state.expiresAt, state.blockedUntil)
+  state.setAt = now
 end
 
--- The claim asks for nothing: its cost and blockMs come with the change. Returns the time until empty.
-local function amend(state, claim, change, now)
-  local amendment, amount, receipt, generation, cost, blockMs = unpack(change)
-  decide(state, claim, now, false)
-  local isLive = generation == state.generation and state.used > 0
-  if amendment == 'credit' then
-    if isLive and now < receipt then claim.algorithm.credit(state, claim, claim.max, amount, receipt, now) end
-    state.counted = state.counted and min(state.counted, state.used)
-  elseif amendment == 'count' then
-    if isLive then state.counted = min((state.counted or 0) + amount, state.used) end
-    if isLive and state.counted >= claim.max then block(state, blockMs, now) end
-  elseif amendment == 'renew' then
-    -- Only leases need this. It also restores the permits of live holders after Redis lost its data.
-    local leases = need('leases')
-    leases.hold(state, claim.holder, max(0, amount - leases.heldBy(state, claim.holder)), now + claim.leaseMs)
+local function catchUp(state, claim, now)
+  if state.setAt and state.setAt > now then rewind(state, now) end
+  if state.used > 0 then claim.algorithm.advance(state, claim, claim.max, now) end
+  if state.held > 0 then charge(state, claim, need('holds').lapse(state, now), now) end
+end
+
+local function judge(state, claim, now)
+  catchUp(state, claim, now)
+  if claim.neverFits then return TOO_COSTLY end
+  local ahead = claim.ahead
+  local isShort = claim.cost - (claim.max - state.used - state.held) + (ahead or 0) > 0
+  if isShort and claim.blockMs and state.blockedUntil <= now then block(state, claim.blockMs, now) end
+  if state.blockedUntil > now then return BLOCKED end
+  return (isShort or ahead) and LIMIT or ALLOWED
+end
+
+local function timeToPass(state, claim, now)
+  if claim.neverFits then return UNKNOWN_WAIT end
+  local short = claim.cost - (claim.max - state.used - state.held) + (claim.ahead or 0)
+  local waitMs = 0
+  if short > 0 then waitMs = claim.algorithm and timeToFree(state, claim, short, now) or UNKNOWN_WAIT end
+  return state.blockedUntil > now and max(waitMs, state.blockedUntil - now) or waitMs
+end
+
+-- Returns waitMs and emptyMs. The rest of the result is in the state.
+local function conclude(state, claim, verdict, mayCharge, now)
+  if mayCharge and verdict == ALLOWED and claim.cost > 0 then
+    if claim.holder then hold(state, claim, claim.cost, now) else charge(state, claim, claim.cost, now) end
+  end
+
+  local used, blockedUntil = state.used, state.blockedUntil
+  local emptyMs = used > 0 and timeToFree(state, claim, used, now) or 0
+  state.expiresAt = blockedUntil > now + emptyMs and blockedUntil or now + emptyMs
+  if state.held > 0 then state.expiresAt = max(state.expiresAt, need('holds').lastEnd(state) + claim.windowMs) end
+
+  if verdict ~= ALLOWED then return timeToPass(state, claim, now), emptyMs end
+  return used > 1 and claim.algorithm.isGradual and timeToFree(state, claim, 1, now) or emptyMs, emptyMs
+end
+
+local function credit(state, claim, permits, receipt, now)
+  local isStanding = now >= receipt.at and now < receipt.at + receipt.emptyMs
+  if not isStanding or receipt.generation ~= state.generation or state.used == 0 then return end
+  claim.algorithm.credit(state, claim, claim.max, permits, receipt, now)
+end
+
+-- A reset and a block are batch.lua's.
+local function amend(state, claim, kind, amount, receipt, now)
+  catchUp(state, claim, now)
+  if kind == 'credit' then
+    credit(state, claim, amount, receipt, now)
+  elseif kind == 'renew' then
+    hold(state, claim, max(0, amount - need('holds').heldBy(state, claim.holder.id)), now)
   else
     charge(state, claim, amount, now)
-    if amendment == 'release' then need('leases').release(state, claim.holder, cost) end
+    if kind == 'release' then need('holds').release(state, claim.holder.id, claim.cost) end
+    if claim.blockMs and state.used >= claim.max then block(state, claim.blockMs, now) end
+    -- Format 1 says how much of `used` is known to count. All of it is.
+    if claim.blockMs then state.counted = state.used end
   end
-  return select(5, decide(state, claim, now, false))
+  return conclude(state, claim, ALLOWED, false, now)
 end

@@ -1,112 +1,141 @@
 // What every algorithm shares: verdicts, blocks, holds and amendments. Concurrency is holds and nothing else.
-
-import { type Amendment, type Claim, neverFits, UNKNOWN_WAIT } from './claim.js'
+import { randomInt } from 'node:crypto'
 import { fixedWindow } from './fixed-window.js'
-import type { Rule } from './rule.js'
+import * as holds from './holds.js'
+import { type Amendment, type Claim, neverFits, type Result, UNKNOWN_WAIT, type Verdict } from './operation.js'
+import { isConcurrency, type Rule } from './rule.js'
 import { slidingWindow } from './sliding-window.js'
-import type { Algorithm, State } from './state.js'
+import { type Algorithm, emptyState, type State } from './state.js'
 import { tokenBucket } from './token-bucket.js'
 
 /** Longer waits are cut to this, about 300 years, so that every time stays a safe integer. */
 const FOREVER_MS = 1e13
+const GENERATIONS = 2 ** 30
 
-let lastGeneration = 0
+/** It starts at random, because processes that share a database must not hand out the same numbers. */
+let lastGeneration = randomInt(GENERATIONS)
 
 /** Never asked about concurrency, whose `used` is always 0. */
-function algorithmOf({ algorithm }: Rule): Algorithm {
+export function algorithmOf({ algorithm }: Rule): Algorithm {
   if (algorithm === 'fixed-window') return fixedWindow
   return algorithm === 'token-bucket' ? tokenBucket : slidingWindow
 }
 
-/** Math.trunc turns a whole double into a small integer, which V8 stores in a claim without a box. */
 function timeToFree(state: State, { rule, max }: Claim, permits: number, now: number): number {
-  const ms = algorithmOf(rule).timeToFree(state, rule, max, permits, now)
-  return ms < FOREVER_MS ? Math.trunc(ms) : FOREVER_MS
+  return Math.min(algorithmOf(rule).timeToFree(state, rule, max, permits, now), FOREVER_MS)
 }
 
-/** Gives back what time has returned. */
-function catchUp(state: State, { rule, max }: Claim, now: number): void {
-  const before = state.used
-  if (before > 0) algorithmOf(rule).advance(state, rule, max, now)
-  if (state.counted > 0) state.counted = Math.max(0, state.counted - (before - state.used))
+function startGeneration(state: State): void {
+  lastGeneration = (lastGeneration % GENERATIONS) + 1
+  state.generation = lastGeneration
+  state.credited = 0
 }
 
-function charge(state: State, rule: Rule, amount: number, isHold: boolean, now: number): void {
-  if (state.used === 0 && state.held === 0) state.generation = lastGeneration = (lastGeneration % 2 ** 30) + 1
-  if (isHold) state.held += amount
-  else algorithmOf(rule).charge(state, rule, amount, now)
+function charge(state: State, rule: Rule, permits: number, now: number): void {
+  if (permits === 0 || isConcurrency(rule)) return
+  if (state.used === 0 && state.held === 0) startGeneration(state)
+  algorithmOf(rule).charge(state, rule, Math.min(permits, Number.MAX_SAFE_INTEGER - state.used), now)
 }
 
-/** Sets the expiry, and returns the time until all that was used is back. */
-function expire(state: State, claim: Claim, now: number): number {
-  const emptyMs = state.used > 0 ? timeToFree(state, claim, state.used, now) : 0
-  // In one process a holder cannot crash apart from its store, so its permits need no lease.
-  state.expiresAt = state.held > 0 ? Infinity : Math.max(state.blockedUntil, now + emptyMs)
-  return emptyMs
+function hold(state: State, { holder }: Claim, permits: number, now: number): void {
+  if (state.used === 0 && state.held === 0) startGeneration(state)
+  if (holder === undefined) state.held += permits
+  else holds.hold(state, holder, permits, now)
 }
 
-function refuse(state: State, claim: Claim, short: number, now: number): void {
-  claim.verdict = neverFits(claim) ? 'too-costly' : 'limit'
-  claim.waitMs = short > 0 || claim.max === 0 ? UNKNOWN_WAIT : 0
-  if (claim.verdict === 'too-costly') return
-  if (short > 0) {
-    if (claim.rule.windowMs > 0) claim.waitMs = timeToFree(state, claim, short, now)
-    if (claim.blockMs > 0 && state.blockedUntil <= now) state.blockedUntil = now + claim.blockMs
-  }
-  if (state.blockedUntil > now) {
-    claim.verdict = 'blocked'
-    claim.waitMs = Math.max(claim.waitMs, state.blockedUntil - now)
-  }
+/** A clock that was set back must not make a block or a hold longer. */
+function rewind(state: State, now: number): void {
+  state.blockedUntil -= state.setAt - now
+  holds.moveEnds(state, now - state.setAt)
+  state.setAt = now
+}
+
+function block(state: State, durationMs: number, now: number): void {
+  if (state.setAt > now) rewind(state, now)
+  state.blockedUntil = Math.max(state.blockedUntil, now + durationMs)
+  state.expiresAt = Math.max(state.expiresAt, state.blockedUntil)
+  state.setAt = now
+}
+
+/** Gives back what time has returned. A hold that has lapsed is charged, as its work may have been done. */
+export function catchUp(state: State, { rule, max }: Claim, now: number): void {
+  if (state.setAt > now) rewind(state, now)
+  if (state.used > 0) algorithmOf(rule).advance(state, rule, max, now)
+  if (state.holds !== undefined) charge(state, rule, holds.lapse(state, now), now)
+}
+
+/** How many permits are missing for the claim, and for the waiters before it. */
+function shortfall({ used, held }: State, { max, cost, ahead }: Claim): number {
+  return cost - (max - used - held) + ahead
 }
 
 /** The first half of a decision: the verdict. */
-export function judge(state: State, claim: Claim, now: number): void {
-  const { max, cost } = claim
+export function judge(state: State, claim: Claim, now: number): Verdict {
   catchUp(state, claim, now)
-  const ahead = cost > 0 ? claim.ahead : 0
-  const short = cost - (max - state.used - state.held) + ahead
-  if (short > 0 || ahead > 0 || max === 0 || state.blockedUntil > now) refuse(state, claim, short, now)
-  else claim.verdict = 'allowed'
+  if (neverFits(claim)) return 'too-costly'
+  const isShort = shortfall(state, claim) > 0
+  if (isShort && claim.blockMs > 0 && state.blockedUntil <= now) block(state, claim.blockMs, now)
+  if (state.blockedUntil > now) return 'blocked'
+  return isShort || claim.ahead > 0 ? 'limit' : 'allowed'
 }
 
-/** The second half, once all of a call's verdicts are in: the charge, and the rest of the answer. */
-export function conclude(state: State, claim: Claim, now: number, mayCharge: boolean): void {
+function timeToPass(state: State, claim: Claim, now: number): number {
+  if (neverFits(claim)) return UNKNOWN_WAIT
+  const short = shortfall(state, claim)
+  let waitMs = 0
+  if (short > 0) waitMs = isConcurrency(claim.rule) ? UNKNOWN_WAIT : timeToFree(state, claim, short, now)
+  return state.blockedUntil > now ? Math.max(waitMs, state.blockedUntil - now) : waitMs
+}
+
+/** The second half, once all of a call's verdicts are in: the charge, the expiry and the result. */
+export function conclude(state: State, claim: Claim, verdict: Verdict, mayCharge: boolean, now: number): Result {
   const { rule, max, cost } = claim
-  const isAllowed = claim.verdict === 'allowed'
-  if (isAllowed && mayCharge && cost > 0) charge(state, rule, cost, rule.holds, now)
-  const emptyMs = expire(state, claim, now)
-  const { used, held, blockedUntil } = state
-  claim.resetMs = blockedUntil > now + emptyMs ? blockedUntil - now : emptyMs
-  if (isAllowed) claim.waitMs = used > 1 && algorithmOf(rule).isGradual ? timeToFree(state, claim, 1, now) : emptyMs
-  claim.remaining = blockedUntil > now || used + held > max ? 0 : max - used - held
-  claim.receipt = now + emptyMs
-  claim.generation = state.generation
-}
-
-/** Needs no max, which is only known with a request at hand. */
-export function block(state: State, durationMs: number, now: number): void {
-  state.blockedUntil = Math.max(state.blockedUntil, now + durationMs)
-  state.expiresAt = Math.max(state.expiresAt, state.blockedUntil)
-}
-
-export function amend(state: State, claim: Claim, amendment: Amendment, amount: number, now: number): void {
-  const { rule, max } = claim
-  catchUp(state, claim, now)
-  const isOwn = claim.generation === state.generation
-  const charges = amendment === 'charge' || amendment === 'release'
-  if (charges) {
-    if (amount > 0 && rule.windowMs > 0) {
-      charge(state, rule, Math.min(amount, Number.MAX_SAFE_INTEGER - state.used), false, now)
-    }
-    if (amendment === 'release' && isOwn) state.held -= Math.min(claim.cost, state.held)
-  } else if (isOwn && state.used > 0) {
-    if (amendment === 'count') state.counted += amount
-    else if (now < claim.receipt) algorithmOf(rule).credit(state, rule, max, amount, claim.receipt, now)
-    state.counted = Math.min(state.counted, state.used)
-    if (amendment === 'count' && state.counted >= max) block(state, claim.blockMs, now)
+  if (mayCharge && verdict === 'allowed' && cost > 0) {
+    if (rule.holds) hold(state, claim, cost, now)
+    else charge(state, rule, cost, now)
   }
-  const emptyMs = expire(state, claim, now)
-  if (!charges) return
-  claim.receipt = now + emptyMs
-  claim.generation = state.generation
+
+  const { used, held, generation, credited } = state
+  const emptyMs = used > 0 ? timeToFree(state, claim, used, now) : 0
+  const blockedMs = Math.max(0, state.blockedUntil - now)
+  state.expiresAt = now + Math.max(emptyMs, blockedMs)
+  if (held > 0) state.expiresAt = Math.max(state.expiresAt, holds.lastEnd(state) + rule.windowMs)
+
+  let waitMs = emptyMs
+  if (verdict !== 'allowed') waitMs = timeToPass(state, claim, now)
+  else if (used > 1 && algorithmOf(rule).isGradual) waitMs = timeToFree(state, claim, 1, now)
+  const remaining = blockedMs > 0 ? 0 : Math.max(0, max - used - held)
+  return { verdict, used, remaining, waitMs, emptyMs, blockedMs, at: now, generation, credited }
+}
+
+function credit(state: State, { rule, max }: Claim, permits: number, receipt: Result, now: number): void {
+  const isStanding = now >= receipt.at && now < receipt.at + receipt.emptyMs
+  if (!isStanding || receipt.generation !== state.generation || state.used === 0) return
+  algorithmOf(rule).credit(state, rule, max, permits, receipt, now)
+}
+
+function release(state: State, { holder, cost }: Claim, receipt: Result): void {
+  if (holder !== undefined) holds.release(state, holder.id, cost)
+  else if (receipt.generation === state.generation) state.held -= Math.min(cost, state.held)
+}
+
+export function amend(state: State, { kind, claims, amount, receipt }: Amendment, now: number): Result[] {
+  const [claim] = claims
+  // These two come without a request, so the claim's max may not be the caller's.
+  if (kind === 'reset') Object.assign(state, emptyState())
+  if (kind === 'block') block(state, amount, now)
+  if (kind === 'reset' || kind === 'block') return []
+
+  catchUp(state, claim, now)
+  if (kind === 'credit') {
+    credit(state, claim, amount, receipt!, now)
+  } else if (kind === 'renew') {
+    // This also restores a live holder's permits after the store has lost its data.
+    hold(state, claim, Math.max(0, amount - holds.heldBy(state, claim.holder!.id)), now)
+  } else {
+    charge(state, claim.rule, amount, now)
+    if (kind === 'release') release(state, claim, receipt!)
+    if (claim.blockMs > 0 && state.used >= claim.max) block(state, claim.blockMs, now)
+  }
+  return [conclude(state, claim, 'allowed', false, now)]
 }

@@ -1,27 +1,33 @@
 import { DAY_MS } from '../options/duration.js'
 import type { Calendar, Shape } from '../options/limit.js'
-import type { AlgorithmName } from '../options/schemas.js'
+import type { AlgorithmName, StoreErrorMode } from '../options/schemas.js'
 
 /** All that a store needs to know of a policy. It never changes: an update makes a new rule with the same id. */
 export interface Rule {
   /** Names the counters, the same in every process. */
   readonly id: string
   readonly algorithm: AlgorithmName
-  /** 0 for concurrency; the shortest month for calendar months. */
+  /** For a calendar, its shortest period. Concurrency has no window. */
   readonly windowMs: number
+  /** The window that the id names, which an update leaves as it is. 0 if it names none. */
+  readonly idWindowMs: number
   readonly calendar: Calendar | undefined
   readonly segmentMs: number
   /** 0 means "as many as max". */
   readonly refill: number
   readonly stepped: boolean
-  /** Permits are held until released. On a rule with a window, their time starts at the release. */
+  /** A take holds its permits until they are released. Under a window, their time starts at the release. */
   readonly holds: boolean
-  /** 0 means "the store's default". */
+  /** How soon the holds of a crashed process end. 0 means "the store's default". */
   readonly leaseMs: number
   readonly shadow: boolean
   /** Callers wait for these permits, so a refusal must never be answered from a cache. */
   readonly queued: boolean
+  readonly onStoreError: StoreErrorMode
 }
+
+/** What a rule takes from its policy besides the algorithm's options. */
+export type Traits = Partial<Pick<Rule, 'holds' | 'shadow' | 'queued' | 'onStoreError'>>
 
 const CALENDAR_MS: Record<Calendar, number> = { hour: 3_600_000, day: DAY_MS, month: 28 * DAY_MS }
 
@@ -40,20 +46,26 @@ export function windowOf({ timeWindow = 0 }: Shape): number {
   return typeof timeWindow === 'object' ? CALENDAR_MS[timeWindow.calendar] : timeWindow
 }
 
-export function compileRule(id: string, shape: Shape, traits: Pick<Rule, 'holds' | 'shadow' | 'queued'>): Rule {
+export function isConcurrency({ algorithm }: Pick<Rule, 'algorithm'>): boolean {
+  return algorithm === 'concurrency'
+}
+
+export function compileRule(id: string, shape: Shape, traits: Traits = {}): Rule {
   const { algorithm, timeWindow, segments = 10 } = shape
   const windowMs = windowOf(shape)
   return {
     id,
     algorithm,
     windowMs,
+    idWindowMs: Number(/\d*$/.exec(id)![0]),
     calendar: typeof timeWindow === 'object' ? timeWindow.calendar : undefined,
     segmentMs: Math.max(1, Math.floor(windowMs / segments)),
     refill: shape.refill ?? 0,
     stepped: shape.refillMode === 'step',
-    holds: traits.holds,
+    holds: isConcurrency(shape) || (traits.holds ?? false),
     leaseMs: shape.leaseTime ?? 0,
-    shadow: traits.shadow,
-    queued: traits.queued
+    shadow: traits.shadow ?? false,
+    queued: traits.queued ?? false,
+    onStoreError: traits.onStoreError ?? 'local'
   }
 }

@@ -1,5 +1,3 @@
-local remove = table.remove
-
 local function segmentOf(rule, time)
   return floor(time / rule.segmentMs)
 end
@@ -9,38 +7,46 @@ return {
 
   advance = function(state, rule, _, now)
     local log = state.log
-    while log[1] and log[1] + rule.windowMs <= now do
-      remove(log, 1)
-      state.used = state.used - remove(log, 1)
+    local length = #log
+    local setBackMs = log[length - 1] - now
+    if setBackMs > 0 then
+      for entry = 1, length, 2 do log[entry] = log[entry] - setBackMs end
     end
+
+    local expired = 0
+    while expired < length and log[expired + 1] + rule.windowMs <= now do
+      state.used = state.used - log[expired + 2]
+      expired = expired + 2
+    end
+    if expired > 0 then state.log = { unpack(log, expired + 1, length) } end
   end,
 
-  charge = function(state, rule, amount, now)
+  charge = function(state, rule, permits, now)
     local log = state.log
     if state.used == 0 then
-      state.log = { now, amount }
+      state.log = { now, permits }
     else
       local last = #log
       if segmentOf(rule, now) > segmentOf(rule, log[last - 1]) then
-        log[last + 1], log[last + 2] = now, amount
+        log[last + 1], log[last + 2] = now, permits
       else
-        log[last - 1], log[last] = max(now, log[last - 1]), log[last] + amount
+        log[last - 1], log[last] = now, log[last] + permits
       end
     end
-    state.used = state.used + amount
+    state.used = state.used + permits
   end,
 
-  credit = function(state, rule, _, amount, receipt)
+  credit = function(state, rule, _, permits, receipt)
     local log = state.log
-    local segment = segmentOf(rule, receipt - rule.windowMs)
+    local segment = segmentOf(rule, receipt.at)
     for entry = #log - 1, 1, -2 do
       if segmentOf(rule, log[entry]) == segment then
-        local credited = min(amount, log[entry + 1])
+        local credited = min(permits, log[entry + 1])
         state.used = state.used - credited
         log[entry + 1] = log[entry + 1] - credited
         if log[entry + 1] == 0 then
-          remove(log, entry)
-          remove(log, entry)
+          table.remove(log, entry)
+          table.remove(log, entry)
         end
         return
       end

@@ -14,31 +14,38 @@ export const slidingWindow: Algorithm = {
 
   advance(state, rule, _max, now) {
     const log = state.log!
+    // A clock that was set back counts as one that stood still.
+    const setBackMs = log[log.length - 2]! - now
+    for (let entry = 0; setBackMs > 0 && entry < log.length; entry += 2) log[entry]! -= setBackMs
+
     let expired = 0
-    for (; expired < log.length && log[expired]! + rule.windowMs <= now; expired += 2) state.used -= log[expired + 1]!
+    while (expired < log.length && log[expired]! + rule.windowMs <= now) {
+      state.used -= log[expired + 1]!
+      expired += 2
+    }
     if (expired > 0) log.splice(0, expired)
   },
 
-  charge(state, rule, amount, now) {
+  charge(state, rule, permits, now) {
     const log = state.log!
     if (state.used === 0) {
-      state.log = [now, amount]
+      state.log = [now, permits]
     } else if (segmentOf(rule, now) > segmentOf(rule, log[log.length - 2]!)) {
-      if (log.length < PUSH_HEADROOM) state.log = log.concat([now, amount])
-      else log.push(now, amount)
+      if (log.length < PUSH_HEADROOM) state.log = log.concat([now, permits])
+      else log.push(now, permits)
     } else {
-      log[log.length - 2] = Math.max(now, log[log.length - 2]!)
-      log[log.length - 1]! += amount
+      log[log.length - 2] = now
+      log[log.length - 1]! += permits
     }
-    state.used += amount
+    state.used += permits
   },
 
-  credit(state, rule, _max, amount, receipt) {
+  credit(state, rule, _max, permits, receipt) {
     const log = state.log!
-    const segment = segmentOf(rule, receipt - rule.windowMs)
+    const segment = segmentOf(rule, receipt.at)
     for (let entry = log.length - 2; entry >= 0; entry -= 2) {
       if (segmentOf(rule, log[entry]!) !== segment) continue
-      const credited = Math.min(amount, log[entry + 1]!)
+      const credited = Math.min(permits, log[entry + 1]!)
       state.used -= credited
       log[entry + 1]! -= credited
       if (log[entry + 1] === 0) log.splice(entry, 2)
@@ -53,7 +60,9 @@ export const slidingWindow: Algorithm = {
     if (wanted > state.used) return (rounds + 1) * rule.windowMs
     const log = state.log!
     let entry = log.length - 2
-    if (wanted < state.used) for (entry = 0; wanted > log[entry + 1]!; entry += 2) wanted -= log[entry + 1]!
+    if (wanted < state.used) {
+      for (entry = 0; wanted > log[entry + 1]!; entry += 2) wanted -= log[entry + 1]!
+    }
     return log[entry]! - now + (rounds + 1) * rule.windowMs
   }
 }

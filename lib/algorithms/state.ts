@@ -1,47 +1,48 @@
+import type { Result } from './operation.js'
 import type { Rule } from './rule.js'
 
-/** One partition of one rule. A partition that was never used, or has expired, is all zeros. */
-export class State {
+/** One partition of one rule. On a shared store it survives JSON. */
+export interface State {
   /** Permits that time has yet to return. Above max when in debt. */
-  used = 0
+  used: number
   /** Fixed window: when it ends. Token bucket: the time up to which it has been refilled. */
-  stamp = 0
-  /** Token bucket: progress towards the next token, in 1/windowMs of a token. */
-  carry = 0
+  stamp: number
+  /** Token bucket: progress towards the next token, which is complete at one window's worth of milliseconds. */
+  carry: number
+  /** Token bucket: the window that `carry` was counted in. 0 for the one that the rule's id names. */
+  carryWindowMs: number
+  /** Token bucket: the tokens that refunds have given back in this generation. */
+  credited: number
   /** Changes whenever the partition starts afresh, so that older charges cannot be refunded into it. */
-  generation = 0
-  expiresAt = 0
-  blockedUntil = 0
-  /** The part of `used` whose outcome is known to count. */
-  counted = 0
+  generation: number
+  /** From this time on, the state may be deleted. */
+  expiresAt: number
+  blockedUntil: number
   /** Permits that await their release. */
-  held = 0
+  held: number
+  /** When a block or a named hold was last set. A clock that is earlier has been set back. */
+  setAt: number
   /** Sliding window: pairs of a segment's last hit and its permits, oldest first. */
-  log: number[] | undefined = undefined
+  log: number[] | undefined
+  /** Triples of a holder's id, its permits and the time at which they lapse. */
+  holds: number[] | undefined
+}
 
-  /** Makes it a state with nothing but these fields. */
-  set(used: number, stamp: number, carry: number, generation: number, expiresAt: number): this {
-    this.used = used
-    this.stamp = stamp
-    this.carry = carry
-    this.generation = generation
-    this.expiresAt = expiresAt
-    this.blockedUntil = this.counted = this.held = 0
-    this.log = undefined
-    return this
-  }
-
-  clear(): this {
-    return this.set(0, 0, 0, 0, 0)
-  }
-
-  copy(): State {
-    const copy = new State().set(this.used, this.stamp, this.carry, this.generation, this.expiresAt)
-    copy.blockedUntil = this.blockedUntil
-    copy.counted = this.counted
-    copy.held = this.held
-    copy.log = this.log
-    return copy
+/** The state of a partition that was never used, or has expired. */
+export function emptyState(): State {
+  return {
+    used: 0,
+    stamp: 0,
+    carry: 0,
+    carryWindowMs: 0,
+    credited: 0,
+    generation: 0,
+    expiresAt: 0,
+    blockedUntil: 0,
+    held: 0,
+    setAt: 0,
+    log: undefined,
+    holds: undefined
   }
 }
 
@@ -51,9 +52,9 @@ export interface Algorithm {
   readonly isGradual: boolean
   /** Gives back what time has returned. Called only while `used` is above 0. */
   advance(state: State, rule: Rule, max: number, now: number): void
-  charge(state: State, rule: Rule, amount: number, now: number): void
-  /** Undoes what time has not yet returned of a charge. `receipt` is when that charge left the state due to be empty. */
-  credit(state: State, rule: Rule, max: number, amount: number, receipt: number, now: number): void
+  charge(state: State, rule: Rule, permits: number, now: number): void
+  /** Undoes as much of the receipt's charge as time has not yet returned, up to `permits`. */
+  credit(state: State, rule: Rule, max: number, permits: number, receipt: Result, now: number): void
   /** Time until `permits` have returned. Past `used`, it assumes that each is taken again as soon as it is free. */
   timeToFree(state: State, rule: Rule, max: number, permits: number, now: number): number
 }

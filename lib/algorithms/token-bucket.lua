@@ -26,18 +26,26 @@ local function refillOf(rule, limit)
   return rule.refill > 0 and rule.refill or limit > 0 and limit or 1
 end
 
+local function rescale(state, rule)
+  local windowMs, idWindowMs = rule.windowMs, rule.idWindowMs
+  local countedInMs = state.carryWindowMs or idWindowMs or windowMs
+  if countedInMs ~= windowMs then state.carry = divideProduct(state.carry, windowMs, countedInMs) end
+  if state.carry >= windowMs then state.carry = 0 end
+  if windowMs ~= idWindowMs or state.carryWindowMs then state.carryWindowMs = windowMs ~= idWindowMs and windowMs end
+end
+
 return {
   isGradual = true,
 
   advance = function(state, rule, limit, now)
-    local elapsed = now - state.stamp
-    if elapsed <= 0 then return end
-    local windowMs, tokens = rule.windowMs, 0
+    rescale(state, rule)
+    if state.stamp > now then state.stamp = now end
+    local elapsed, windowMs, tokens = now - state.stamp, rule.windowMs, 0
     if rule.stepped then
       local periods = floor(elapsed / windowMs)
       tokens = periods * refillOf(rule, limit)
       state.stamp = state.stamp + periods * windowMs
-    else
+    elseif elapsed > 0 then
       local whole, rest = divideProduct(elapsed, refillOf(rule, limit), windowMs)
       local progress = state.carry + rest
       local carry = progress % windowMs
@@ -47,15 +55,28 @@ return {
     state.used = tokens < state.used and state.used - tokens or 0
   end,
 
-  charge = function(state, _, amount, now)
-    if state.used == 0 then state.stamp, state.carry = now, 0 end
-    state.used = state.used + amount
+  charge = function(state, rule, permits, now)
+    if state.used == 0 then
+      state.stamp, state.carry = now, 0
+      rescale(state, rule)
+    end
+    state.used = state.used + permits
   end,
 
-  credit = function(state, rule, limit, amount, receipt, now)
-    local left = rule.stepped and ceil((receipt - now) / rule.windowMs) * rule.windowMs or receipt - now
-    local whole, rest = divideProduct(left, refillOf(rule, limit), rule.windowMs)
-    state.used = state.used - min(amount, state.used, rest > 0 and whole + 1 or whole)
+  credit = function(state, rule, limit, permits, receipt)
+    local credited = state.credited or 0
+    local missingThen = max(permits, receipt.used - 1 - math.abs(credited - receipt.credited))
+    local sinceMs = state.stamp - receipt.at
+    local refilledMs = rule.stepped and ceil(sinceMs / rule.windowMs) * rule.windowMs or sinceMs
+    local whole, rest = divideProduct(refilledMs, refillOf(rule, limit), rule.windowMs)
+    local missingSince = missingThen - whole
+    if missingSince <= 0 then return end
+
+    local tokens = min(permits, missingSince)
+    state.credited = min(credited + tokens, SAFE)
+    if missingSince <= permits then state.carry = state.carry - rest end
+    if state.carry < 0 then state.carry, tokens = state.carry + rule.windowMs, tokens - 1 end
+    state.used = state.used - min(tokens, state.used)
   end,
 
   timeToFree = function(state, rule, limit, permits, now)

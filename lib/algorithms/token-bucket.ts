@@ -1,5 +1,5 @@
 import type { Rule } from './rule.js'
-import type { Algorithm } from './state.js'
+import type { Algorithm, State } from './state.js'
 
 /** Quotient and remainder of a × b / divisor, exact even where the product is past 2^53. */
 function divideProduct(a: number, b: number, divisor: number): { whole: number; rest: number } {
@@ -18,13 +18,23 @@ function refillOf(rule: Rule, max: number): number {
   return rule.refill || max || 1
 }
 
+/** Keeps `carry` the same fraction of a token when an update has changed the window. */
+function rescale(state: State, { windowMs, idWindowMs }: Rule): void {
+  const countedInMs = state.carryWindowMs || idWindowMs || windowMs
+  if (countedInMs !== windowMs) state.carry = divideProduct(state.carry, windowMs, countedInMs).whole
+  if (state.carry >= windowMs) state.carry = 0
+  state.carryWindowMs = windowMs === idWindowMs ? 0 : windowMs
+}
+
 /** Counts the tokens that are missing, not those that are left, so that a new max applies at once. */
 export const tokenBucket: Algorithm = {
   isGradual: true,
 
   advance(state, rule, max, now) {
+    rescale(state, rule)
+    // A clock that was set back counts as one that stood still.
+    if (state.stamp > now) state.stamp = now
     const elapsed = now - state.stamp
-    if (elapsed <= 0) return
     let tokens: number
     if (rule.stepped) {
       const periods = Math.floor(elapsed / rule.windowMs)
@@ -40,19 +50,33 @@ export const tokenBucket: Algorithm = {
     state.used -= Math.min(tokens, state.used)
   },
 
-  charge(state, _rule, amount, now) {
+  charge(state, rule, permits, now) {
     if (state.used === 0) {
       state.stamp = now
       state.carry = 0
+      rescale(state, rule)
     }
-    state.used += amount
+    state.used += permits
   },
 
-  credit(state, rule, max, amount, receipt, now) {
-    // Without this charge the bucket might have filled up since, so only what it alone still lacks comes back.
-    const left = rule.stepped ? Math.ceil((receipt - now) / rule.windowMs) * rule.windowMs : receipt - now
-    const { whole, rest } = divideProduct(left, refillOf(rule, max), rule.windowMs)
-    state.used -= Math.min(amount, state.used, rest > 0 ? whole + 1 : whole)
+  // Without the charge, the bucket might have been full at some time since, and refills past full are lost. So a
+  // refund is no larger than what has been missing all the while: what was missing then, less refills and refunds.
+  credit(state, rule, max, permits, receipt) {
+    const missingThen = Math.max(permits, receipt.used - 1 - Math.abs(state.credited - receipt.credited))
+    const sinceMs = state.stamp - receipt.at
+    const refilledMs = rule.stepped ? Math.ceil(sinceMs / rule.windowMs) * rule.windowMs : sinceMs
+    const { whole, rest } = divideProduct(refilledMs, refillOf(rule, max), rule.windowMs)
+    const missingSince = missingThen - whole
+    if (missingSince <= 0) return
+
+    let tokens = Math.min(permits, missingSince)
+    state.credited = Math.min(state.credited + tokens, Number.MAX_SAFE_INTEGER)
+    if (missingSince <= permits) state.carry -= rest
+    if (state.carry < 0) {
+      state.carry += rule.windowMs
+      tokens--
+    }
+    state.used -= Math.min(tokens, state.used)
   },
 
   timeToFree(state, rule, max, permits, now) {

@@ -1,57 +1,63 @@
-import { type Claim, UNKNOWN_WAIT, type Verdict } from '../algorithms/claim.js'
-import type { Rule } from '../algorithms/rule.js'
-import type { Space } from '../options/key.js'
-import type { Store } from '../stores/store.js'
-import type { Policy } from './policy.js'
+import { type Amendment, type Result, UNCOUNTED, uncounted } from '../algorithms/operation.js'
+import { andThen, eachOf, ignore, type MaybePromise } from '../support/maybe-promise.js'
+import { Timer } from '../support/timers.js'
+import { isOurFault, type Reason } from './events.js'
+import type { Policy, PolicyClaim } from './policy.js'
 
-export type Reason = Exclude<Verdict, 'allowed'> | 'queue-full' | 'queue-timeout' | 'store-unavailable' | 'closed'
-
+export type Claims = readonly PolicyClaim[]
 export type Charges = readonly Charge[]
 
-/** One policy's part in one call: the claim, and what has become of it. */
-export class Charge implements Claim {
-  readonly policy: Policy
-  rule: Rule
-  readonly space: Space
-  readonly key: string
-  max: number
-  readonly cost: number
-  ahead = 0
-  blockMs: number
+/** Permits that were charged in one step, and the result with which they can be given back. */
+interface Payment {
+  readonly claim: PolicyClaim
+  readonly receipt: MaybePromise<Result | undefined>
+  permits: number
+}
 
-  verdict: Verdict = 'allowed'
-  remaining = 0
-  resetMs = 0
-  waitMs = 0
-  receipt = 0
-  generation = 0
-  holder = 0
-
+/** One policy's part in one call: the claim, the store's result, and what has become of the permits since. */
+export class Charge {
+  readonly claim: PolicyClaim
+  readonly result: Result
   /** Why this policy refuses, or in shadow would. */
-  reason: Reason | undefined = undefined
-  /** The store that answered. Undefined if none could. */
-  store: Store | undefined = undefined
-  /** `held` awaits its release, `spent` may be settled, `settled` may still be refunded. */
-  status: 'none' | 'held' | 'spent' | 'settled' = 'none'
-  /** Permits that a refund would give back. */
-  spent = 0
-  /** The caller gave `max`, so the policy's does not replace it. */
-  keepsMax = false
-  /** What only some charges need. */
-  sequel: { grantedAt?: number; delivery?: Promise<void>; surcharge?: Charge } | undefined = undefined
+  readonly reason: Reason | undefined
+  /** `held` awaits its release, and `spent` can be settled or refunded. */
+  status: 'none' | 'held' | 'spent'
+  #payments: Payment[] | undefined
+  #hold: { since: number; deadline?: Timer } | undefined
 
-  constructor(policy: Policy, space: Space, key: string, max: number, cost: number) {
-    this.policy = policy
-    this.rule = policy.rule
-    this.space = space
-    this.key = key
-    this.max = max
-    this.cost = cost
-    this.blockMs = policy.blocksOn === 'limit' ? policy.blockMs : 0
+  constructor(claim: PolicyClaim, result: Result, isGranted: boolean, reason: Reason | undefined = reasonOf(result)) {
+    this.claim = claim
+    this.result = result
+    this.reason = reason
+    this.status = isGranted && result.verdict === 'allowed' ? 'spent' : 'none'
+    if (claim.rule.holds && this.status === 'spent') this.#startHold()
+  }
+
+  /** A refusal that the store had no part in. */
+  static refusal(claim: PolicyClaim, reason: Reason): Charge {
+    return new Charge(claim, uncounted('store-unavailable'), false, reason)
+  }
+
+  get policy(): Policy {
+    return this.claim.policy
   }
 
   get refuses(): boolean {
-    return this.reason !== undefined && !this.rule.shadow
+    return this.reason !== undefined && !this.claim.rule.shadow
+  }
+
+  /** A counter gave the result, so its numbers mean something. */
+  get isCounted(): boolean {
+    return this.result.at !== UNCOUNTED
+  }
+
+  get waitMs(): number {
+    return this.result.waitMs
+  }
+
+  /** Until the whole quota is back. */
+  get resetMs(): number {
+    return Math.max(this.result.emptyMs, this.result.blockedMs)
   }
 
   /** Undefined unless it refuses and a wait is known to help. */
@@ -59,26 +65,94 @@ export class Charge implements Claim {
     return this.refuses && this.waitMs >= 0 ? this.waitMs : undefined
   }
 
-  get presentMax(): number {
-    return this.keepsMax ? this.max : (this.policy.max ?? this.max)
+  /** Ends a hold. Under a rule with a window, `permits` start their time now. */
+  release(permits: number = this.claim.cost, blockMs = 0): MaybePromise<void> {
+    if (this.status !== 'held') return
+    const { policy, claim } = this
+    const amount = policy.isConcurrency ? 0 : permits
+    this.status = policy.isConcurrency ? 'none' : 'spent'
+    this.#endHold()
+    const released = this.#pay('release', amount, blockMs)
+    if (amount < claim.cost) policy.wake(claim)
+    return released
   }
 
-  /** The same question, not yet asked, under the policy's present numbers. */
-  again(cost: number = this.cost): Charge {
-    const charge = new Charge(this.policy, this.space, this.key, this.presentMax, cost)
-    charge.keepsMax = this.keepsMax
-    return charge
+  /** Ends the hold after the policy's `maxHold`, unless it has ended by then. */
+  limitHold(): void {
+    if (this.status !== 'held') return
+    this.#hold ??= { since: 0 }
+    this.#hold.deadline ??= new Timer(() => this.release()).start(this.policy.maxHoldMs)
   }
 
-  refuse(reason: Reason): void {
-    this.reason = reason
-    this.waitMs = UNKNOWN_WAIT
+  /** The call's outcome counts: its permits are spent, and start the policy's block if they fill the limit. */
+  count(): MaybePromise<void> {
+    const { block = 0 } = this.policy.spec
+    if (this.status === 'held') return this.release(this.claim.cost, block)
+    if (this.status === 'spent' && block > 0) return this.#pay('charge', 0, block)
+  }
+
+  /** Corrects the charge to `total` permits. */
+  settle(total: number): MaybePromise<void> {
+    if (this.status === 'none' || this.policy.isConcurrency) return
+    if (this.status === 'held') return this.release(total)
+    this.#payments ??= [{ claim: this.claim, receipt: this.result, permits: this.claim.cost }]
+    let excess = this.#payments.reduce((sum, { permits }) => sum + permits, -total)
+    if (excess < 0) return this.#pay('charge', -excess, 0)
+    return eachOf(this.#payments.toReversed(), (payment) => {
+      const permits = Math.min(excess, payment.permits)
+      excess -= permits
+      return this.#credit(payment, permits)
+    })
+  }
+
+  refund(): MaybePromise<void> {
+    const refunded = this.status === 'held' ? this.release(0) : this.settle(0)
+    this.status = 'none'
+    return refunded
+  }
+
+  #startHold(): void {
+    const { policy, claim } = this
+    this.status = policy.isConcurrency && claim.cost === 0 ? 'none' : 'held'
+    if (!policy.isConcurrency || claim.cost === 0) return
+    policy.active++
+    if (policy.engine.isTimed) this.#hold = { since: performance.now() }
+  }
+
+  #endHold(): void {
+    const { policy } = this
+    this.#payments = []
+    this.#hold?.deadline?.stop()
+    if (!policy.isConcurrency) return
+    policy.active--
+    if (policy.engine.isTimed)
+      policy.engine.events.emit('holdEnded', policy.name, performance.now() - this.#hold!.since)
+  }
+
+  /** A later payment may fall in a later window than the first, so each has a receipt of its own. */
+  #pay(kind: Amendment['kind'], permits: number, blockMs: number): MaybePromise<void> {
+    const claim = this.claim.with({ blockMs })
+    const receipt = this.policy.engine.amend({ kind, claims: [claim], amount: permits, receipt: this.result })
+    if (permits > 0) this.#payments!.push({ claim, receipt, permits })
+    if (receipt instanceof Promise) return receipt.then(ignore)
+  }
+
+  #credit(payment: Payment, permits: number): MaybePromise<void> {
+    const { policy } = this
+    payment.permits -= permits
+    if (permits === 0 || !policy.canRefund(payment.claim)) return
+    return andThen(payment.receipt, (receipt) => {
+      if (receipt === undefined) return
+      const claim = this.claim.with()
+      const credited = policy.engine.amend({ kind: 'credit', claims: [claim], amount: permits, receipt })
+      policy.wake(claim)
+      return andThen(credited, ignore)
+    })
   }
 }
 
-/** The caller did nothing wrong, and no wait is known to help. */
-export function isOurFault(reason: Reason | undefined): boolean {
-  return reason === 'store-unavailable' || reason === 'closed'
+function reasonOf({ verdict }: Result): Reason | undefined {
+  return verdict === 'allowed' || verdict === 'unchecked' ? undefined : verdict
 }
 
 export function isRefused(charges: Charges): boolean {
@@ -86,24 +160,24 @@ export function isRefused(charges: Charges): boolean {
   return false
 }
 
-/** The charge that speaks for a call: the refusal that lasts longest, else the tightest limit. */
-export function leadOf(charges: Charges): Charge {
-  return charges.length === 1 ? charges[0]! : charges.reduce(outranking)
+export function refundAll(charges: Charges): MaybePromise<void> {
+  return eachOf(charges, (charge) => charge.refund())
 }
 
-function outranking(a: Charge, b: Charge): Charge {
-  return outranks(b, a) ? b : a
+/** The charge that speaks for a call: the refusal that lasts longest, else the tightest limit. */
+export function leadOf(charges: Charges): Charge {
+  return charges.length === 1 ? charges[0]! : charges.reduce((lead, other) => (outranks(other, lead) ? other : lead))
 }
 
 function outranks(a: Charge, b: Charge): boolean {
   const lead = rank(a) - rank(b)
   if (lead !== 0) return lead > 0
   if (a.refuses) return a.waitMs > b.waitMs
-  return a.remaining === b.remaining ? a.resetMs > b.resetMs : a.remaining < b.remaining
+  return a.result.remaining === b.result.remaining ? a.resetMs > b.resetMs : a.result.remaining < b.result.remaining
 }
 
-function rank(charge: Charge): number {
-  if (!charge.refuses) return charge.rule.shadow || charge.policy.internal || charge.store === undefined ? 0 : 1
-  if (isOurFault(charge.reason)) return 3
-  return charge.reason === 'too-costly' ? 4 : 2
+function rank({ refuses, policy, isCounted, reason }: Charge): number {
+  if (!refuses) return policy.isShadow || policy.isInternal || !isCounted ? 0 : 1
+  if (isOurFault(reason)) return 3
+  return reason === 'too-costly' ? 4 : 2
 }

@@ -3,7 +3,8 @@
 import { InvalidOption, show, UnknownName } from '../options/errors.js'
 import { isRecord, readAmount } from '../options/validate.js'
 import { eachOf } from '../support/maybe-promise.js'
-import { type Charges, leadOf, type Reason } from './charge.js'
+import { type Charges, leadOf, refundAll } from './charge.js'
+import type { Reason } from './events.js'
 
 /** What a policy answered. With several, it is the refusing or the tightest one. */
 export interface Decision {
@@ -18,13 +19,13 @@ export interface Decision {
   readonly reason: Reason | undefined
 }
 
-/** Each method acts once. On Redis it returns a promise that never rejects and need not be awaited. */
+/** On a shared store each method returns a promise that never rejects and need not be awaited. */
 export interface Lease extends Decision, Disposable {
   /** Frees concurrency permits. */
   release(): void | Promise<void>
   /** Undoes the charge in every policy. */
   refund(): void | Promise<void>
-  /** Corrects the charge to the real cost, into debt if need be. With several policies, give costs by name. */
+  /** Corrects the charge to the real cost so far, into debt if need be. With several policies, give costs by name. */
   settle(cost: number | Readonly<Record<string, number>>): void | Promise<void>
 }
 
@@ -43,8 +44,8 @@ export class ChargedLease implements Lease {
     const { refuses } = lead
     this.allowed = !refuses
     this.policy = lead.policy.name
-    this.max = lead.max
-    this.remaining = lead.remaining
+    this.max = lead.claim.max
+    this.remaining = lead.result.remaining
     this.resetMs = lead.resetMs
     this.retryAfterMs = refuses ? lead.retryAfterMs : undefined
     this.reason = refuses ? lead.reason : undefined
@@ -52,36 +53,33 @@ export class ChargedLease implements Lease {
   }
 
   release(): void | Promise<void> {
-    return eachOf(this.#charges, (charge) =>
-      charge.rule.windowMs > 0 ? undefined : charge.policy.ledger.release(charge)
-    )
+    return eachOf(this.#charges, (charge) => (charge.policy.isConcurrency ? charge.release() : undefined))
   }
 
   refund(): void | Promise<void> {
-    return this.#charges[0]!.policy.ledger.refundAll(this.#charges)
+    return refundAll(this.#charges)
   }
 
   settle(cost: number | Readonly<Record<string, number>>): void | Promise<void> {
-    const { ledger } = this.#charges[0]!.policy
-    const timed = this.#charges.filter(({ policy, rule }) => !policy.internal && rule.windowMs > 0)
+    const timed = this.#charges.filter(({ policy }) => !policy.isInternal && !policy.isConcurrency)
     // Adding a shadow policy must not break a route.
-    const enforced = timed.length > 1 ? timed.filter(({ rule }) => !rule.shadow) : timed
+    const enforced = timed.length > 1 ? timed.filter(({ policy }) => !policy.isShadow) : timed
     if (!isRecord(cost)) {
       const amount = readAmount(cost, 'settle', 'the cost')
-      if (enforced.length < 2) return enforced[0] && ledger.settle(enforced[0], amount)
+      if (enforced.length < 2) return enforced[0]?.settle(amount)
       const names = enforced.map(({ policy }) => policy.name).join(', ')
       throw new InvalidOption('settle', `several policies apply (${names}), so give costs by name`)
     }
     // All is checked before anything is changed. A policy that skipped this call has nothing to settle.
     const changes = Object.entries(cost).map(([name, value]) => {
-      const { names } = ledger
+      const { names } = this.#charges[0]!.policy.engine
       if (!names.has(name)) throw new UnknownName('settle', 'policy or limit', show(name), [...names].join(', '))
       return {
         charge: timed.find(({ policy }) => policy.name === name),
         amount: readAmount(value, 'settle', `cost.${name}`)
       }
     })
-    return eachOf(changes, ({ charge, amount }) => charge && ledger.settle(charge, amount))
+    return eachOf(changes, ({ charge, amount }) => charge?.settle(amount))
   }
 
   [Symbol.dispose](): void {

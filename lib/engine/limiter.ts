@@ -1,20 +1,16 @@
-import type { Static } from 'typebox'
-import { ruleId } from '../algorithms/rule.js'
+import type { Question, Result } from '../algorithms/operation.js'
 import { Closed, InvalidOption, NotSynchronous } from '../options/errors.js'
-import { readKey, Space } from '../options/key.js'
-import { validateLimit } from '../options/limit.js'
-import type { AcquireOptions, AlgorithmOptions, LimiterChanges } from '../options/schemas.js'
+import type { Space } from '../options/key.js'
+import type { AcquireOptions, LimiterChanges } from '../options/schemas.js'
 import * as schemas from '../options/schemas.js'
-import { isRecord, readAmount, validate } from '../options/validate.js'
-import { andThen } from '../support/maybe-promise.js'
-import { admit } from './admit.js'
-import { Charge, type Charges } from './charge.js'
+import { readAmount, validate } from '../options/validate.js'
+import { andThen, ignore, type MaybePromise } from '../support/maybe-promise.js'
+import { acquire } from './acquire.js'
+import { chargesOf, peek, record } from './ask.js'
+import { behindWaiters, newcomer, nextArrival } from './call.js'
+import type { Charges, Claims } from './charge.js'
 import { ChargedLease, type Decision, type Lease } from './lease.js'
-import { type Backends, Ledger } from './ledger.js'
-import { Policy, type PolicyStats } from './policy.js'
-import { markAhead, nextOrder } from './ticket.js'
-
-export type LimiterOptions = AlgorithmOptions & Omit<Static<typeof schemas.limiter>, keyof Backends> & Backends
+import type { Policy, PolicyStats } from './policy.js'
 
 /** One policy, without HTTP. */
 export interface Limiter<Key = string | number> {
@@ -34,73 +30,54 @@ export interface Limiter<Key = string | number> {
   close(): Promise<void>
 }
 
-export function createLimiter(options: LimiterOptions): Limiter {
-  const place = isRecord(options) && typeof options.name === 'string' ? `limiter '${options.name}'` : 'createLimiter'
-  const spec = validateLimit(schemas.limiter, options, place)
-  if (spec.maxHold !== undefined) {
-    throw new InvalidOption(
-      place,
-      'maxHold is for routes, where it counts from the response. Release the lease yourself'
-    )
-  }
-  const ledger = new Ledger(spec)
-  const id = ruleId(ledger.pathOf(spec.name, place), spec)
-  const policy = new Policy(ledger, spec.name ?? 'default', id, spec)
-  const locate: Locate = (key, max, cost) => new Charge(policy, Space.custom, readKey(key, place, 'the key'), max, cost)
-  return new PolicyLimiter(policy, place, locate, () => ledger.metrics?.close())
-}
-
-/** Checks a caller's key, and makes the charge for its partition. */
-export type Locate = (key: unknown, max: number, cost: number) => Charge
+/** Checks a caller's key, and names its partition. */
+export type Locate = (key: unknown) => { space: Space; key: string }
 
 export class PolicyLimiter implements Limiter<unknown> {
-  readonly #ledger: Ledger
   readonly #policy: Policy
   readonly #place: string
   readonly #locate: Locate
-  readonly #onClose: (() => void) | undefined
-  #closed = false
+  readonly #ownsEngine: boolean
+  #isClosed = false
 
-  constructor(policy: Policy, place: string, locate: Locate, onClose?: () => void) {
-    this.#ledger = policy.ledger
+  constructor(policy: Policy, place: string, locate: Locate, ownsEngine: boolean) {
     this.#policy = policy
     this.#place = place
     this.#locate = locate
-    this.#onClose = onClose
+    this.#ownsEngine = ownsEngine
   }
 
   acquire(key: unknown, options?: AcquireOptions): Promise<Lease> {
     try {
-      if (options === undefined && !this.#ledger.store.shared && this.#policy.queue === undefined) {
-        return promiseOf(this.acquireSync(key))
-      }
-      return this.#acquire(key, options)
+      const isPlain = options === undefined && this.#policy.queue === undefined
+      const lease = isPlain ? this.#take(this.#claims(key, undefined, undefined)) : this.#acquire(key, options)
+      return lease instanceof Promise ? lease : promiseOf(lease)
     } catch (error) {
       return Promise.reject(error)
     }
   }
 
   acquireSync(key: unknown, cost?: number): Lease {
-    if (this.#ledger.store.shared) throw new NotSynchronous(this.#place)
-    const charges = [this.#charge(key, cost, undefined)]
-    if (this.#policy.queue !== undefined) markAhead(charges, { order: nextOrder() })
-    return leaseOf(this.#ledger.takeNow(charges))
+    const { engine, queue } = this.#policy
+    if (engine.store.shared) throw new NotSynchronous(this.#place)
+    const claims = this.#claims(key, cost, undefined)
+    const lease = this.#take(queue === undefined ? claims : behindWaiters(claims, newcomer()))
+    if (!(lease instanceof Promise)) return lease
+    lease.then((late) => late.refund(), ignore)
+    throw new NotSynchronous(this.#place)
   }
 
   async peek(key: unknown, options: Pick<AcquireOptions, 'cost' | 'max'> = {}): Promise<Decision> {
     const { cost, max } = validate(schemas.acquire, options, this.#place)
-    const charges = [this.#charge(key, cost, max)]
-    markAhead(charges, { order: Infinity })
-    return this.#ledger.peek(charges, () => ({ ...new ChargedLease(charges) }))
+    return { ...new ChargedLease(await peek(behindWaiters(this.#claims(key, cost, max), newcomer()))) }
   }
 
   async reset(key: unknown): Promise<void> {
-    await this.#ledger.command(this.#charge(key, 0, 1), 'reset', 0)
+    await this.#command('reset', key, 0)
   }
 
   async block(key: unknown, duration: number | string): Promise<void> {
-    const durationMs = validate(schemas.duration, { duration }, this.#place).duration
-    await this.#ledger.command(this.#charge(key, 0, 1), 'block', durationMs)
+    await this.#command('block', key, validate(schemas.duration, { duration }, this.#place).duration)
   }
 
   update(changes: LimiterChanges): void {
@@ -111,7 +88,7 @@ export class PolicyLimiter implements Limiter<unknown> {
     if (clean.refill !== undefined && algorithm !== 'token-bucket') {
       throw new InvalidOption(this.#place, "refill belongs to algorithm: 'token-bucket'")
     }
-    if (clean.timeWindow !== undefined && (algorithm === 'concurrency' || calendar !== undefined)) {
+    if (clean.timeWindow !== undefined && (policy.isConcurrency || calendar !== undefined)) {
       throw new InvalidOption(this.#place, 'timeWindow cannot be updated on a concurrency or calendar policy')
     }
     policy.update({ ...policy.spec, ...clean })
@@ -123,51 +100,55 @@ export class PolicyLimiter implements Limiter<unknown> {
   }
 
   async close(): Promise<void> {
-    this.#closed = true
-    this.#policy.queue?.close()
-    this.#onClose?.()
-    await this.#ledger.flush()
+    const { engine, queue } = this.#policy
+    this.#isClosed = true
+    queue?.close()
+    await (this.#ownsEngine ? engine.close() : engine.flush())
   }
 
-  #acquire(key: unknown, options: AcquireOptions | undefined): Promise<Lease> {
-    const clean = options === undefined ? undefined : validate(schemas.acquire, options, this.#place)
-    const charges = [this.#charge(key, clean?.cost, clean?.max)]
-    const signal = clean?.signal
+  #take(claims: Claims): MaybePromise<Lease> {
+    return this.#policy.engine.ask({ kind: 'take', claims }, leaseFromResults)
+  }
+
+  #acquire(key: unknown, options: AcquireOptions | undefined = {}): MaybePromise<Lease> {
+    const { cost, max, signal, maxWait } = validate(schemas.acquire, options, this.#place)
+    const claims = this.#claims(key, cost, max)
     signal?.throwIfAborted()
-    const lease =
-      signal === undefined && this.#policy.queue === undefined
-        ? this.#ledger.take(charges, leaseOf)
-        : andThen(admit(charges, { order: nextOrder(), maxWaitMs: clean?.maxWait, signal }), leaseOf)
-    return lease instanceof Promise ? lease : promiseOf(lease)
+    if (signal === undefined && this.#policy.queue === undefined) return this.#take(claims)
+    return andThen(acquire(claims, { priority: 0, arrival: nextArrival(), maxWaitMs: maxWait, signal }), leaseOf)
   }
 
-  #charge(key: unknown, cost: unknown, ownMax: number | undefined): Charge {
+  #claims(callerKey: unknown, cost: unknown, ownMax: number | undefined): Claims {
     this.#assertOpen()
-    const max = ownMax ?? this.#policy.max
-    if (max === undefined) {
+    if (ownMax === undefined && this.#policy.spec.max === undefined) {
       throw new InvalidOption(this.#place, 'its max is a function of the request, so pass { max } to acquire or peek')
     }
-    const charge = this.#locate(
-      key,
-      max,
-      cost === undefined ? this.#policy.cost : readAmount(cost, this.#place, 'cost')
-    )
-    charge.keepsMax = ownMax !== undefined
-    return charge
+    const { space, key } = this.#locate(callerKey)
+    return [this.#policy.claim(space, key, cost === undefined ? cost : readAmount(cost, this.#place, 'cost'), ownMax)]
+  }
+
+  #command(kind: 'block' | 'reset', callerKey: unknown, durationMs: number): Promise<void> {
+    this.#assertOpen()
+    const { space, key } = this.#locate(callerKey)
+    return this.#policy.command(kind, space, key, durationMs)
   }
 
   #assertOpen(): void {
-    if (this.#closed) throw new Closed(this.#place)
+    if (this.#isClosed) throw new Closed(this.#place)
   }
 }
 
-/** Reading a field shows V8 the lease's shape. Otherwise the search for a `then` is a sixth of `acquire`. */
+/** Reading a field shows V8 the lease's shape. Without it, the "10,000 keys" row of the limiter benchmark is a sixth slower. */
 function promiseOf(lease: Lease): Promise<Lease> {
   void lease.allowed
   return Promise.resolve(lease)
 }
 
+function leaseFromResults(question: Question, results: readonly Result[]): Lease {
+  return leaseOf(chargesOf(question, results))
+}
+
 function leaseOf(charges: Charges): Lease {
-  charges[0]!.policy.ledger.record(charges)
+  record(charges)
   return new ChargedLease(charges)
 }

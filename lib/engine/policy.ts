@@ -1,9 +1,11 @@
-import { compileRule, type Rule } from '../algorithms/rule.js'
+import type { Claim } from '../algorithms/operation.js'
+import { compileRule, isConcurrency, type Rule } from '../algorithms/rule.js'
+import type { Space } from '../options/key.js'
 import type { Shape } from '../options/limit.js'
 import type { StoreErrorMode } from '../options/schemas.js'
-import type { Reason } from './charge.js'
-import type { Ledger } from './ledger.js'
-import { type QueueOptions, WaitQueue } from './wait-queue.js'
+import type { Engine } from './engine.js'
+import type { Reason, Tallies } from './events.js'
+import { Queue, wakeQueues } from './queue/queue.js'
 
 /** Validated options, as far as the engine needs them. */
 export interface PolicySpec extends Shape {
@@ -11,16 +13,13 @@ export interface PolicySpec extends Shape {
   max: number | undefined
   cost?: number
   block?: number
-  queue?: QueueOptions
-  /** Only some outcomes count, so an overrun by calls that are still running must not block. */
-  countsOutcomes?: boolean
+  queue?: { limit: number; order?: 'oldest-first' | 'newest-first'; maxWait?: number }
   shadow?: boolean
-  /** `wait` is for throttles. */
-  onStoreError?: StoreErrorMode | 'wait'
-  /** A throttle's permits are held until the provider has seen the call, and only then start their time. */
-  untilDelivered?: boolean
+  onStoreError?: StoreErrorMode
+  /** Permits are held until this is known: that the call counts, or that its provider has seen it. */
+  holdsUntil?: 'outcome' | 'delivery'
   /** Added by the library itself, so that users can neither see nor settle it. */
-  internal?: boolean
+  isInternal?: boolean
 }
 
 export interface PolicyStats {
@@ -34,68 +33,141 @@ export interface PolicyStats {
 }
 
 const DEFAULT_MAX_HOLD_MS = 300_000
+const DEFAULT_MAX_WAIT_MS = 30_000
 
-/** A named limit and its tallies. */
-export class Policy {
-  readonly ledger: Ledger
+/** A named limit. It owns its numbers, and keeps its tallies. */
+export class Policy implements Tallies {
+  readonly engine: Engine
   readonly name: string
-  readonly queue: WaitQueue | undefined
-  /** Its place among the policies that share its queue. */
+  readonly queue: Queue | undefined
+  /** Its place among the limits that share its queue. */
   readonly queueIndex: number
-  readonly onStoreError: StoreErrorMode | 'wait'
-  readonly blockMs: number
+  readonly isShadow: boolean
+  readonly isConcurrency: boolean
+  readonly isInternal: boolean
   /** What starts a block: overrunning the limit, overrunning its queue, or counted outcomes that reach max. */
-  readonly blocksOn: 'limit' | 'queue' | 'count'
-  readonly internal: boolean
+  readonly blocksOn: 'limit' | 'queue' | 'outcome'
   spec!: PolicySpec
   rule!: Rule
-  max: number | undefined
-  cost!: number
+  /** The rules since the last change that made older receipts meaningless. */
+  #refundable: Rule[] = []
 
   allowed = 0
   shadowRefused = 0
   active = 0
-  readonly refusals: Record<Reason, number> = {
-    limit: 0,
-    'too-costly': 0,
-    blocked: 0,
-    'queue-full': 0,
-    'queue-timeout': 0,
-    'store-unavailable': 0,
-    closed: 0
-  }
+  readonly refusals: Partial<Record<Reason, number>> = {}
 
-  /** A throttle's policies share its queue, and have no tallies of their own. */
-  constructor(ledger: Ledger, name: string, id: string, spec: PolicySpec, throttleQueue?: WaitQueue) {
-    this.ledger = ledger
+  /** Limits that are given a `sharedQueue` report as one, under its name. */
+  constructor(engine: Engine, name: string, id: string, spec: PolicySpec, sharedQueue?: Queue) {
+    this.engine = engine
     this.name = name
-    this.queue = spec.queue && !spec.shadow ? new WaitQueue(ledger, name, spec.queue) : throttleQueue
-    this.queueIndex = this.queue?.enrol() ?? 0
-    this.onStoreError = spec.onStoreError ?? 'local'
-    this.blockMs = spec.block ?? 0
-    this.blocksOn = spec.countsOutcomes ? 'count' : this.queue ? 'queue' : 'limit'
-    this.internal = spec.internal ?? false
-    this.update(spec, id)
-    if (!this.internal) ledger.names.add(name)
-    if (throttleQueue === undefined) ledger.policies.push(this)
-  }
-
-  /** The counters stay, so the new numbers apply to what was already spent. */
-  update(spec: PolicySpec, id: string = this.rule.id): void {
-    const holds = spec.algorithm === 'concurrency' || spec.untilDelivered === true
-    this.spec = spec
-    this.max = spec.max
-    this.cost = spec.cost ?? 1
-    this.rule = compileRule(id, spec, { holds, shadow: spec.shadow ?? false, queued: this.queue !== undefined })
+    this.isShadow = spec.shadow ?? false
+    this.isConcurrency = isConcurrency(spec)
+    this.isInternal = spec.isInternal ?? false
+    this.queue = sharedQueue ?? queueOf(engine, name, spec)
+    this.queueIndex = this.queue?.addLimit() ?? 0
+    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue ? 'queue' : 'limit'
+    this.#define(spec, id)
+    if (!this.isInternal) engine.names.add(name)
+    if (sharedQueue === undefined) engine.events.emit('policyAdded', this)
   }
 
   get maxHoldMs(): number {
     return this.spec.maxHold ?? DEFAULT_MAX_HOLD_MS
   }
 
+  /** `ownMax` is the call's, and is needed where the policy has none. */
+  claim(space: Space, key: string, cost: number = this.spec.cost ?? 1, ownMax?: number): PolicyClaim {
+    const blockMs = this.blocksOn === 'limit' ? (this.spec.block ?? 0) : 0
+    return new PolicyClaim(this, space, key, ownMax, cost, 0, blockMs)
+  }
+
+  /** The counters stay, so the new numbers apply to what was already spent. */
+  update(spec: PolicySpec): void {
+    // A refund is worked out at the present rate, which must not be slower than any since the charge.
+    const refillOf = ({ refill, max }: PolicySpec): number => refill ?? max ?? 0
+    const isSlower = spec.algorithm === 'token-bucket' && refillOf(spec) < refillOf(this.spec)
+    const { windowMs } = this.rule
+    this.#define(spec, this.rule.id)
+    if (isSlower || this.rule.windowMs !== windowMs) this.#refundable = [this.rule]
+  }
+
+  canRefund({ rule }: Claim): boolean {
+    return this.#refundable.includes(rule)
+  }
+
+  /** Permits may have come free in the claim's partition. */
+  wake(claim: Claim): void {
+    wakeQueues(this.engine.store, this.queue?.name ?? this.name, claim)
+  }
+
+  /** Rejects if the store fails. */
+  async command(kind: 'block' | 'reset', space: Space, key: string, durationMs: number): Promise<void> {
+    const claim = this.claim(space, key, 0, 1)
+    const pending = this.engine.store.run({ kind, claims: [claim], amount: durationMs })
+    this.wake(claim)
+    await pending
+  }
+
   stats(): PolicyStats {
     const { allowed, shadowRefused, active } = this
-    const refused = Object.values(this.refusals).reduce((sum, count) => sum + count)
+    const refused = Object.values(this.refusals).reduce((sum, count) => sum + count, 0)
     return { allowed, refused, shadowRefused, queued: this.queue?.size ?? 0, active }
+  }
+
+  #define(spec: PolicySpec, id: string): void {
+    const { holdsUntil, shadow, onStoreError } = spec
+    this.spec = spec
+    this.rule = compileRule(id, spec, { holds: !!holdsUntil, shadow, queued: !!this.queue, onStoreError })
+    this.#refundable = [...this.#refundable.slice(-100), this.rule]
+  }
+}
+
+/** A shadow policy delays nobody. */
+function queueOf(engine: Engine, name: string, { queue, shadow }: PolicySpec): Queue | undefined {
+  if (queue === undefined || shadow) return undefined
+  const { limit, order = 'oldest-first', maxWait: maxWaitMs = DEFAULT_MAX_WAIT_MS } = queue
+  return new Queue(engine, { name, owner: 'policy', limit, unit: 'permits', order, maxWaitMs, waitsOut: ['limit'] })
+}
+
+/** A claim that remembers its policy. To a store it is plain data, as the rest is private. */
+export class PolicyClaim implements Claim {
+  readonly rule: Rule
+  readonly space: Space
+  readonly key: string
+  readonly max: number
+  readonly cost: number
+  readonly ahead: number
+  readonly blockMs: number
+  readonly #policy: Policy
+  readonly #ownMax: number | undefined
+
+  constructor(
+    policy: Policy,
+    space: Space,
+    key: string,
+    ownMax: number | undefined,
+    cost: number,
+    ahead: number,
+    blockMs: number
+  ) {
+    this.rule = policy.rule
+    this.space = space
+    this.key = key
+    this.max = ownMax ?? policy.spec.max!
+    this.cost = cost
+    this.ahead = ahead
+    this.blockMs = blockMs
+    this.#policy = policy
+    this.#ownMax = ownMax
+  }
+
+  get policy(): Policy {
+    return this.#policy
+  }
+
+  /** The same question under the policy's present numbers, but for the changes. */
+  with({ ahead = 0, blockMs = this.blockMs }: Partial<Pick<Claim, 'ahead' | 'blockMs'>> = {}): PolicyClaim {
+    return new PolicyClaim(this.#policy, this.space, this.key, this.#ownMax, this.cost, ahead, blockMs)
   }
 }

@@ -21,6 +21,7 @@ export const InvalidClient = coded('FST_RATE_INVALID_CLIENT', 'redisStore: %s')
 export const NotSynchronous = coded('FST_RATE_NOT_SYNCHRONOUS', '%s: acquireSync needs the memory store. Use acquire')
 export const Closed = coded('FST_RATE_CLOSED', '%s is closed and takes no more calls', 503)
 export const StoreUnavailable = coded('FST_RATE_STORE_UNAVAILABLE', 'The rate limit store is unavailable: %s', 503)
+export const StoreMisconfigured = coded('FST_RATE_STORE_MISCONFIGURED', 'The rate limit store cannot work: %s')
 export const UnsupportedFastify = coded(
   'FST_RATE_UNSUPPORTED_FASTIFY',
   'Cannot attach limits to the routes of Fastify %s. Upgrade fastify-rate-policies'

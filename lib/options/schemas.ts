@@ -1,5 +1,5 @@
 import Type, { type Static } from 'typebox'
-import { Deadline, Duration, Instance, Whole } from './schema-kinds.js'
+import { Callback, Deadline, Duration, Instance, Whole } from './schema-kinds.js'
 
 const { Enum, Optional } = Type
 
@@ -64,7 +64,7 @@ export const behaviour = Type.Object({
 })
 
 export const services = Type.Object({
-  store: Optional(Instance<object>('memoryStore() or redisStore(client)', ['take', 'peek', 'amend', 'watch'])),
+  store: Optional(Instance<object>('memoryStore() or redisStore(client)', ['run', 'watch'])),
   meter: Optional(Instance<object>('an OpenTelemetry Meter', ['createHistogram', 'createObservableCounter']))
 })
 
@@ -93,18 +93,30 @@ export const update = Type.Object({
 
 export const duration = Type.Object({ duration: Duration(0) })
 
+const maxKeys = Whole(1, 100_000_000)
+
 export const memoryStore = Type.Object({
   /** The most partitions kept, over all policies. Default 1,000,000. */
-  maxKeys: Optional(Whole(1, 100_000_000))
+  maxKeys: Optional(maxKeys),
+  /** Returns the time in epoch milliseconds. Default: the system's clocks. */
+  clock: Optional(Callback<() => number>())
+})
+
+export const backend = Type.Object({ backend: Instance<object>('an object with a run method', ['run']) })
+
+export const remoteStore = Type.Object({
+  /** How long the server may be silent before that is an outage. Default 250 ms. */
+  timeout: Optional(Duration(1)),
+  /** How soon the concurrency permits of a crashed process return. Default 30 s. */
+  leaseTime: Optional(Duration(30)),
+  /** The most partitions whose last answer is kept for an outage. Default 1,000,000. */
+  maxKeys: Optional(maxKeys)
 })
 
 export const redisStore = Type.Object({
+  ...remoteStore.properties,
   /** Start of every key. Default `'frp:'`. */
-  prefix: Optional(Type.String({ maxLength: 200 })),
-  /** How long a request waits for Redis. Default 250 ms. */
-  timeout: Optional(Duration(1)),
-  /** How soon the concurrency permits of a crashed process return. Default 30 s. */
-  leaseTime: Optional(Duration(30))
+  prefix: Optional(Type.String({ maxLength: 200 }))
 })
 
 type Variants = { [Name in keyof typeof algorithms]: Static<(typeof algorithms)[Name]> }
@@ -126,4 +138,5 @@ export type StoreErrorMode = Static<typeof onStoreError>
 export type AcquireOptions = Static<typeof acquire>
 export type LimiterChanges = Static<typeof update>
 export type MemoryStoreOptions = Static<typeof memoryStore>
+export type RemoteStoreOptions = Static<typeof remoteStore>
 export type RedisStoreOptions = Static<typeof redisStore>

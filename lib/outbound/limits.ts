@@ -1,7 +1,6 @@
 import { ruleId, windowOf } from '../algorithms/rule.js'
-import { Charge } from '../engine/charge.js'
-import { Policy, type PolicySpec } from '../engine/policy.js'
-import type { WaitQueue } from '../engine/wait-queue.js'
+import { Policy, type PolicyClaim, type PolicySpec } from '../engine/policy.js'
+import type { Queue } from '../engine/queue/queue.js'
 import { InvalidOption, show, UnknownName } from '../options/errors.js'
 import { validateLimit } from '../options/limit.js'
 import { isRecord, readAmount } from '../options/validate.js'
@@ -24,21 +23,23 @@ interface Limit {
   spacer: Policy | undefined
 }
 
-/** A throttle's limits, as policies on one queue, and the charges that a call makes on them. */
+/** A throttle's limits, as policies on one queue, and the claims that a call makes on them. */
 export class Limits {
   readonly pauses: Pauses
-  readonly #queue: WaitQueue
+  readonly #queue: Queue
   readonly #names: readonly string[]
   readonly #place: string
   readonly #spreads: boolean
   #limits: Limit[] = []
 
-  constructor(queue: WaitQueue, names: readonly string[], place: string, spreads: boolean) {
+  constructor(queue: Queue, names: readonly string[], place: string, spreads: boolean) {
     this.#queue = queue
     this.#names = names
     this.#place = place
     this.#spreads = spreads
-    this.pauses = new Pauses(this.#policy(queue.name, ['pause'], { algorithm: 'concurrency', max: 1, internal: true }))
+    this.pauses = new Pauses(
+      this.#policy(queue.name, ['pause'], { algorithm: 'concurrency', max: 1, isInternal: true })
+    )
   }
 
   define(definitions: readonly unknown[]): void {
@@ -68,7 +69,7 @@ export class Limits {
   }
 
   get hasConcurrency(): boolean {
-    return this.#limits.some(({ windowMs }) => windowMs === 0)
+    return this.#limits.some(({ policy }) => policy.isConcurrency)
   }
 
   /** Checks a call's cost, and returns a copy that the caller cannot change. */
@@ -82,24 +83,23 @@ export class Limits {
     return Object.setPrototypeOf(Object.fromEntries(entries), null) as Cost
   }
 
-  charges(key: string | undefined, cost: Cost): Charge[] {
+  claims(key: string | undefined, cost: Cost): PolicyClaim[] {
     const space = spaceOf(key)
-    const charges = this.#limits.map(({ name, policy }) => {
-      const permits = (typeof cost === 'object' ? cost[name ?? ''] : cost) ?? policy.cost
-      return new Charge(policy, space, key ?? '', policy.max!, permits)
-    })
-    if (this.#spreads) this.#addSpacing(charges)
-    return this.pauses.guard(charges, key)
+    const claims = this.#limits.map(({ name, policy }) =>
+      policy.claim(space, key ?? '', typeof cost === 'object' ? cost[name ?? ''] : cost)
+    )
+    if (this.#spreads) this.#addSpacing(claims)
+    return this.pauses.guard(claims, key)
   }
 
   /** A spacer is a bucket in which a permit is windowMs tokens, and max tokens drip in each millisecond. */
-  #addSpacing(charges: Charge[]): void {
+  #addSpacing(claims: PolicyClaim[]): void {
     this.#limits.forEach(({ windowMs, spacer }, index) => {
-      const { space, key, max, cost } = charges[index]!
+      const { space, key, max, cost } = claims[index]!
       if (spacer === undefined || cost === 0) return
       const tokens = Math.min(cost * windowMs, Number.MAX_SAFE_INTEGER)
       const slack = windowMs / max < SHORT_SPACING_MS ? SPREAD_SLACK_MS * max : 0
-      charges.push(new Charge(spacer, space, key, tokens + slack, tokens))
+      claims.push(spacer.claim(space, key, tokens, tokens + slack))
     })
   }
 
@@ -108,8 +108,8 @@ export class Limits {
       algorithm: 'token-bucket',
       max: undefined,
       timeWindow: 1,
-      refill: policy.max,
-      internal: true
+      refill: policy.spec.max,
+      isInternal: true
     }
     const spacer = old ?? this.#policy(policy.name, ['spread', policy.rule.id], spec)
     spacer.update(spec)
@@ -117,7 +117,7 @@ export class Limits {
   }
 
   #policy(name: string, path: readonly string[], spec: PolicySpec): Policy {
-    return new Policy(this.#queue.ledger, name, this.#id(path, spec), { ...spec, onStoreError: 'wait' }, this.#queue)
+    return new Policy(this.#queue.engine, name, this.#id(path, spec), { ...spec, onStoreError: 'deny' }, this.#queue)
   }
 
   #id(path: readonly string[], spec: PolicySpec): string {
@@ -150,7 +150,7 @@ function findPredecessors(
 }
 
 function exactSpec(spec: PolicySpec): PolicySpec {
-  if (spec.algorithm !== 'sliding-window') return { ...spec, untilDelivered: true }
+  if (spec.algorithm !== 'sliding-window') return { ...spec, holdsUntil: 'delivery' }
   // Stores count whole milliseconds, so without one more a span could be a fraction short.
-  return { segments: SEGMENTS, ...spec, timeWindow: windowOf(spec) + 1, untilDelivered: true }
+  return { segments: SEGMENTS, ...spec, timeWindow: windowOf(spec) + 1, holdsUntil: 'delivery' }
 }

@@ -1,5 +1,4 @@
-import { Charge } from '../engine/charge.js'
-import type { Policy } from '../engine/policy.js'
+import type { Policy, PolicyClaim } from '../engine/policy.js'
 import { Space } from '../options/key.js'
 import type { Store } from '../stores/store.js'
 
@@ -27,31 +26,27 @@ export class Pauses {
 
   /** Pauses one key, the calls without a key, or all. */
   start(durationMs: number, key: string | undefined, all: boolean): Promise<void> {
-    const { ledger, name } = this.#gate
+    const { engine, name } = this.#gate
     this.count++
     if (all || this.#lastOf.size >= MOST_PAUSED_KEYS) {
       this.#lastOf.clear()
       this.#lastOfAll = this.count
     }
     this.#lastOf.set(key, this.count)
-    pausedStores.add(ledger.store)
-    ledger.metrics?.paused(name, durationMs)
-    return ledger.command(this.#charge(key, all), 'block', durationMs)
+    pausedStores.add(engine.store)
+    engine.events.emit('paused', name, durationMs)
+    return this.#gate.command('block', all ? Space.everyone : spaceOf(key), key ?? '', durationMs)
   }
 
-  /** Adds the charges that a pause refuses. */
-  guard(charges: Charge[], key: string | undefined): Charge[] {
-    const { store } = this.#gate.ledger
-    if (store.shared || pausedStores.has(store)) charges.push(this.#charge(key, false), this.#charge(undefined, true))
-    return charges
+  /** Adds the claims that a pause refuses. */
+  guard(claims: PolicyClaim[], key: string | undefined): PolicyClaim[] {
+    const { store } = this.#gate.engine
+    if (!store.shared && !pausedStores.has(store)) return claims
+    return [...claims, this.#gate.claim(spaceOf(key), key ?? '', 0), this.#gate.claim(Space.everyone, '', 0)]
   }
 
   /** For a pause that the store's answer was too early to show. `count` is from when the store was asked. */
   hasStartedSince(count: number, key: string | undefined): boolean {
     return count !== this.count && count < (this.#lastOf.get(key) ?? this.#lastOfAll)
-  }
-
-  #charge(key: string | undefined, all: boolean): Charge {
-    return new Charge(this.#gate, all ? Space.everyone : spaceOf(key), key ?? '', 1, 0)
   }
 }

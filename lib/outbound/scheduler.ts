@@ -1,9 +1,11 @@
-import { admit } from '../engine/admit.js'
-import type { Charge, Charges, Reason } from '../engine/charge.js'
+import { acquire } from '../engine/acquire.js'
+import { record } from '../engine/ask.js'
+import { type Call, nextArrival } from '../engine/call.js'
+import type { Charges, Claims } from '../engine/charge.js'
+import type { Engine } from '../engine/engine.js'
+import type { Reason } from '../engine/events.js'
 import { ChargedLease, type Lease } from '../engine/lease.js'
-import type { Ledger } from '../engine/ledger.js'
-import { nextOrder, type Ticket } from '../engine/ticket.js'
-import { WaitQueue } from '../engine/wait-queue.js'
+import { Queue } from '../engine/queue/queue.js'
 import { CallRefused, type CodedError } from '../options/errors.js'
 import { readKey } from '../options/key.js'
 import type { Clean } from '../options/validate.js'
@@ -34,7 +36,7 @@ export interface CallRefusedError extends CodedError {
 export interface CallHooks {
   retries?: number
   /** It waits even if the queue is full. */
-  returning?: boolean
+  isReturning?: boolean
   /** The result of an attempt that will be retried. */
   discard?(result: unknown): void
   /** What goes on at the provider after the attempt has returned, such as sending the body. */
@@ -51,12 +53,12 @@ const EXPLANATIONS: Partial<Record<Reason, string>> = {
 const DEFAULT_MAX_PAUSE_MS = 3_600_000
 const NO_HOOKS: CallHooks = {}
 
-class Call implements Ticket {
-  readonly order = nextOrder()
-  readonly priority: number | undefined
+class Job implements Call {
+  readonly arrival = nextArrival()
+  readonly priority: number
   readonly maxWaitMs: number | undefined
   readonly signal: AbortSignal | undefined
-  returning: boolean
+  isReturning: boolean
   readonly run: (lease: Lease) => unknown
   readonly hooks: CallHooks
   readonly key: string | undefined
@@ -67,10 +69,10 @@ class Call implements Ticket {
   pausesSeen = 0
 
   constructor(scheduler: Scheduler, run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks) {
-    this.priority = options.priority
+    this.priority = options.priority ?? 0
     this.maxWaitMs = options.maxWait
     this.signal = options.signal
-    this.returning = hooks.returning ?? false
+    this.isReturning = hooks.isReturning ?? false
     this.run = run
     this.hooks = hooks
     this.key = scheduler.readKey(options.key)
@@ -78,16 +80,16 @@ class Call implements Ticket {
     this.cost = scheduler.limits.readCost(options.cost)
   }
 
-  renew(): Charge[] {
+  renew(): Claims {
     this.pausesSeen = this.limits.pauses.count
-    return this.limits.charges(this.key, this.cost)
+    return this.limits.claims(this.key, this.cost)
   }
 }
 
 /** Takes one call through its attempts: wait, run, hear the provider out, and perhaps go round again. */
 export class Scheduler {
   readonly place: string
-  readonly queue: WaitQueue
+  readonly queue: Queue
   readonly limits: Limits
   /** Called when the last unfinished call ends. */
   onIdle: () => void = ignore
@@ -96,18 +98,26 @@ export class Scheduler {
   readonly #deliveries: Deliveries
   readonly #tallies = { allowed: 0, refused: 0, active: 0, throttled: 0 }
 
-  constructor(ledger: Ledger, name: string, names: readonly string[], options: Clean<NamedThrottleOptions>) {
+  constructor(engine: Engine, name: string, names: readonly string[], options: Clean<NamedThrottleOptions>) {
     this.place = `throttle '${name}'`
     this.#options = options
-    this.queue = new WaitQueue(ledger, name, { limit: 10_000, ...options.queue }, true)
+    this.queue = new Queue(engine, {
+      name,
+      owner: 'throttle',
+      limit: options.queue?.limit ?? 10_000,
+      unit: 'calls',
+      order: 'oldest-first',
+      maxWaitMs: options.queue?.maxWait ?? Infinity,
+      waitsOut: ['limit', 'blocked', 'store-unavailable']
+    })
     this.limits = new Limits(this.queue, names, this.place, options.spread ?? false)
     this.limits.define(options.limits)
-    this.#deliveries = new Deliveries(ledger, options.deliveryTime ?? 250)
+    this.#deliveries = new Deliveries(options.deliveryTime ?? 250)
   }
 
   /** Throws on bad options. Every later failure is a rejection. */
   submit(run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks = NO_HOOKS): Promise<unknown> {
-    const call = new Call(this, run, options, hooks)
+    const call = new Job(this, run, options, hooks)
     this.unfinished++
     return Promise.resolve(this.#attempt(call))
   }
@@ -120,11 +130,11 @@ export class Scheduler {
     return { ...this.#tallies, queued: this.queue.size }
   }
 
-  #attempt(call: Call): unknown {
+  #attempt(call: Job): unknown {
     let answer: MaybePromise<Charges>
     try {
       throwIfAborted(call.signal)
-      answer = admit(call.renew(), call)
+      answer = acquire(call.renew(), call)
     } catch (error) {
       return this.#finish(error, true)
     }
@@ -135,13 +145,13 @@ export class Scheduler {
     )
   }
 
-  #start(call: Call, charges: Charges): unknown {
+  #start(call: Job, charges: Charges): unknown {
     const lease = new ChargedLease(charges)
     if (!lease.allowed) return this.#refuse(lease, charges)
     // A pause or an abort came while the permits were on their way.
     if (this.limits.pauses.hasStartedSince(call.pausesSeen, call.key) || call.signal?.aborted) {
       lease.refund()
-      call.returning ||= this.queue.limit > 0
+      call.isReturning ||= this.queue.settings.limit > 0
       return this.#attempt(call)
     }
     this.#tallies.allowed++
@@ -160,7 +170,7 @@ export class Scheduler {
     )
   }
 
-  #end(call: Call, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
+  #end(call: Job, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
     const { isThrottled } = this.#options
     if (isThrottled === undefined) return this.#conclude(call, delivery, outcome, isError, undefined)
     return new Promise<boolean | undefined>((resolve) => resolve(isThrottled(outcome))).then(
@@ -170,7 +180,7 @@ export class Scheduler {
     )
   }
 
-  #conclude(call: Call, delivery: Delivery, outcome: unknown, isError: boolean, verdict: boolean | undefined): unknown {
+  #conclude(call: Job, delivery: Delivery, outcome: unknown, isError: boolean, verdict: boolean | undefined): unknown {
     const pushback = readPushback(outcome, isError, verdict, call.attempt)
     // The pause goes first, so that the permits freed next start nothing.
     if (pushback !== undefined && pushback.pauseMs > 0) {
@@ -185,13 +195,13 @@ export class Scheduler {
     if (call.attempt >= (call.hooks.retries ?? this.#options.retries ?? 3)) return this.#finish(outcome, isError)
     if (!isError) call.hooks.discard?.(outcome)
     call.attempt++
-    call.returning ||= this.queue.limit > 0
+    call.isReturning ||= this.queue.settings.limit > 0
     return Promise.resolve().then(() => this.#attempt(call))
   }
 
   #refuse({ reason, retryAfterMs, policy }: Lease, charges: Charges): unknown {
     this.#tallies.refused++
-    this.queue.ledger.record(charges)
+    record(charges)
     const explanation = reason === 'too-costly' ? `its cost is above the max of ${policy}` : EXPLANATIONS[reason!]
     const error = new CallRefused(this.place, reason, explanation ?? 'no permit is free and maxWait is 0')
     return this.#finish(Object.assign(error, { reason, retryAfterMs }), true)

@@ -1,17 +1,18 @@
 import type { Static } from 'typebox'
+import type { Engine } from '../engine/engine.js'
 import type { Lease } from '../engine/lease.js'
-import { type Backends, Ledger } from '../engine/ledger.js'
+import type { Queue } from '../engine/queue/queue.js'
+import { type Services, startEngine } from '../listeners/start-engine.js'
 import { Closed, InvalidOption, show } from '../options/errors.js'
 import { duration as durationSchema } from '../options/schemas.js'
 import { type Clean, isRecord, validate } from '../options/validate.js'
-import { ignore } from '../support/maybe-promise.js'
 import { type ConsumeOptions, consume } from './consumer.js'
 import { fetchThrough } from './fetch.js'
 import { Scheduler, type ThrottleStats } from './scheduler.js'
 import type { CallOptions, NamedThrottleOptions, ThrottleLimit } from './schemas.js'
 import * as schemas from './schemas.js'
 
-export type ThrottleOptions = Omit<Static<typeof schemas.throttle>, keyof Backends> & Backends
+export type ThrottleOptions = Omit<Static<typeof schemas.throttle>, keyof Services> & Services
 
 /** Keeps calls inside a provider's limits, as the provider sees them. */
 export interface Throttle {
@@ -36,9 +37,9 @@ export interface Throttle {
 export function createThrottle(options: ThrottleOptions): Throttle {
   const place = isRecord(options) && typeof options.name === 'string' ? `throttle '${options.name}'` : 'createThrottle'
   const clean = validate(schemas.throttle, options, place)
-  const ledger = new Ledger(clean)
-  const names = ledger.pathOf(clean.name, place)
-  return new ScheduledThrottle(ledger, clean.name ?? 'default', names, clean, () => ledger.metrics?.close())
+  const engine = startEngine(clean)
+  const names = engine.pathOf(clean.name, place)
+  return new ScheduledThrottle(engine, clean.name ?? 'default', names, clean, true)
 }
 
 const NO_OPTIONS: Clean<CallOptions> = {}
@@ -47,13 +48,23 @@ export class ScheduledThrottle implements Throttle {
   readonly #scheduler: Scheduler
   readonly #place: string
   readonly #closing = new AbortController()
-  readonly #onClose: () => void
+  readonly #ownsEngine: boolean
   #drained: Promise<void> | undefined
 
-  constructor(ledger: Ledger, name: string, names: string[], options: Clean<NamedThrottleOptions>, onClose = ignore) {
-    this.#scheduler = new Scheduler(ledger, name, names, options)
+  constructor(
+    engine: Engine,
+    name: string,
+    names: string[],
+    options: Clean<NamedThrottleOptions>,
+    ownsEngine: boolean
+  ) {
+    this.#scheduler = new Scheduler(engine, name, names, options)
     this.#place = this.#scheduler.place
-    this.#onClose = onClose
+    this.#ownsEngine = ownsEngine
+  }
+
+  get queue(): Queue {
+    return this.#scheduler.queue
   }
 
   schedule<T>(fn: (lease: Lease) => T, options?: CallOptions): Promise<Awaited<T>> {
@@ -88,7 +99,7 @@ export class ScheduledThrottle implements Throttle {
     this.#scheduler.readKey(clean.key)
     // The source is the queue, so the queue's limit and deadline are not for it.
     const schedule = async (run: (lease: Lease) => unknown): Promise<unknown> =>
-      this.#scheduler.submit(run, { maxWait: Infinity, ...clean }, { returning: true })
+      this.#scheduler.submit(run, { maxWait: Infinity, ...clean }, { isReturning: true })
     await consume(source, handler, clean, schedule, this.#closing.signal)
   }
 
@@ -120,8 +131,8 @@ export class ScheduledThrottle implements Throttle {
       })
       await this.#drained
     }
-    this.#onClose()
-    await this.#scheduler.queue.ledger.flush()
+    const { engine } = this.#scheduler.queue
+    await (this.#ownsEngine ? engine.close() : engine.flush())
   }
 
   #assertOpen(): void {

@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify'
-import { Charge } from '../engine/charge.js'
 import type { Locate } from '../engine/limiter.js'
+import type { PolicyClaim } from '../engine/policy.js'
 import { InvalidKey } from '../options/errors.js'
 import { readKey, Space } from '../options/key.js'
 import { isRecord, readAmount } from '../options/validate.js'
@@ -51,19 +51,25 @@ export class Callers {
   }
 
   /** For a policy without functions. */
-  chargeFor(routePolicy: RoutePolicy, request: FastifyRequest): Charge {
-    return this.#locate(routePolicy, request, undefined, routePolicy.policy.max!, routePolicy.cost as number)
+  claimFor(routePolicy: RoutePolicy, request: FastifyRequest): PolicyClaim {
+    return this.#locate(routePolicy, request, undefined, undefined, routePolicy.cost as number)
   }
 
   /** Undefined if the policy skips the request. A promise only if one of the policy's functions returns one. */
-  computeCharge(routePolicy: RoutePolicy, request: FastifyRequest): MaybePromise<Charge | undefined> {
+  computeClaim(routePolicy: RoutePolicy, request: FastifyRequest): MaybePromise<PolicyClaim | undefined> {
     const { policy, skip, partitionBy, max, cost, place } = routePolicy
     return andThen(skip?.(request), (isSkipped) => {
       if (isSkipped) return undefined
       return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
-        andThen(policy.max ?? max!(request), (limit) =>
+        andThen(policy.spec.max ?? max!(request), (limit) =>
           andThen(typeof cost === 'function' ? cost(request) : cost, (permits) =>
-            this.#locate(routePolicy, request, key, readAmount(limit, place, 'max'), readAmount(permits, place, 'cost'))
+            this.#locate(
+              routePolicy,
+              request,
+              key,
+              policy.spec.max === undefined ? readAmount(limit, place, 'max') : undefined,
+              readAmount(permits, place, 'cost')
+            )
           )
         )
       )
@@ -71,7 +77,7 @@ export class Callers {
   }
 
   /** Reads the keys of `app.rateLimits.limiter(name)`. A key that no request could have is an error. */
-  locator({ policy, partitionBy, place }: RoutePolicy): Locate {
+  locator({ partitionBy, place }: RoutePolicy): Locate {
     const isCustom = typeof partitionBy === 'function'
     const expected = {
       identity: 'it partitions by identity, so the key must be { user: id } or { ip: address }',
@@ -80,21 +86,21 @@ export class Callers {
       custom: 'the key must be what its partitionBy function returns, or { ip: address }'
     }[isCustom ? 'custom' : partitionBy]
 
-    return (key, max, cost) => {
-      if (isCustom && !isRecord(key)) return new Charge(policy, Space.custom, readKey(key, place, 'the key'), max, cost)
+    return (key) => {
+      if (isCustom && !isRecord(key)) return { space: Space.custom, key: readKey(key, place, 'the key') }
       const field = isRecord(key) ? Object.keys(key).join() : undefined
       const { user, ip } = isRecord(key) ? key : ({} as Record<string, unknown>)
       if (partitionBy === 'none' && (key === undefined || field === 'user' || field === 'ip')) {
-        return new Charge(policy, Space.everyone, '', max, cost)
+        return { space: Space.everyone, key: '' }
       }
       if (field === 'user' && partitionBy === 'identity') {
-        return new Charge(policy, Space.user, readKey(user, place, 'user'), max, cost)
+        return { space: Space.user, key: readKey(user, place, 'user') }
       }
       if (field !== 'ip' || typeof ip !== 'string') throw new InvalidKey(place, expected)
       // request.rateLimitAddress is a subnet for IPv6.
       const address = this.#normalise(ip.replace(/(:.*)\/\d{1,3}$/, '$1'))
       if (address === NO_ADDRESS && ip !== NO_ADDRESS) throw new InvalidKey(place, 'ip is not an IP address')
-      return new Charge(policy, Space.address, address, max, cost)
+      return { space: Space.address, key: address }
     }
   }
 
@@ -102,18 +108,16 @@ export class Callers {
     { policy, partitionBy, place }: RoutePolicy,
     request: FastifyRequest,
     key: unknown,
-    max: number,
+    max: number | undefined,
     cost: number
-  ): Charge {
-    if (partitionBy === 'none') return new Charge(policy, Space.everyone, '', max, cost)
-    if (key !== undefined)
-      return new Charge(policy, Space.custom, readKey(key, place, "partitionBy's result"), max, cost)
+  ): PolicyClaim {
+    if (partitionBy === 'none') return policy.claim(Space.everyone, '', cost, max)
+    if (key !== undefined) return policy.claim(Space.custom, readKey(key, place, "partitionBy's result"), cost, max)
     if (partitionBy === 'identity') {
       const identity = this.#identify === undefined ? idOf(userOf(request), place) : this.#identify(request)
-      if (!isNobody(identity))
-        return new Charge(policy, Space.user, readKey(identity, place, 'the identity'), max, cost)
+      if (!isNobody(identity)) return policy.claim(Space.user, readKey(identity, place, 'the identity'), cost, max)
     }
-    return new Charge(policy, Space.address, this.addressOf(request), max, cost)
+    return policy.claim(Space.address, this.addressOf(request), cost, max)
   }
 
   #ipOf(request: FastifyRequest): string | undefined {

@@ -1,5 +1,5 @@
 import type { FastifyBaseLogger, FastifyRequest } from 'fastify'
-import type { StoreEvent } from '../stores/store.js'
+import { announce } from '../listeners/log.js'
 
 const WARNINGS = {
   FST_RATE_UNTRUSTED_PROXY:
@@ -7,9 +7,7 @@ const WARNINGS = {
   FST_RATE_PERMISSIVE_PROXY:
     "Fastify's trustProxy trusts every hop, so a caller can choose its address and escape its limit. Set it to the proxies' addresses",
   FST_RATE_LATE_IDENTITY:
-    "A caller was identified after onRequest, so its request was counted twice over to get the right quota. Set hook: 'preHandler' on the policy to save that work",
-  FST_RATE_STORE_FULL:
-    'The memory store is full. It now drops the least used keys, and new callers may share quotas. Raise maxKeys, or shorten the windows'
+    "A caller was identified after onRequest, so its request was counted twice over to get the right quota. Set hook: 'preHandler' on the policy to save that work"
 }
 
 const FIRST_REQUESTS = 1000
@@ -56,12 +54,6 @@ export class Diagnostics {
     this.#warn('FST_RATE_LATE_IDENTITY')
   }
 
-  storeChanged(event: StoreEvent): void {
-    if (event.state === 'full') this.#warn('FST_RATE_STORE_FULL')
-    else if (event.state === 'down') this.#log.error({ code: 'FST_RATE_STORE_DOWN' }, event.error.message)
-    else this.#log.warn({ code: 'FST_RATE_STORE_UP' }, 'The rate limit store is back')
-  }
-
   #warnOfProxy(code: keyof typeof WARNINGS): void {
     this.#isDoneWithProxies = true
     this.#warn(code)
@@ -70,6 +62,6 @@ export class Diagnostics {
   #warn(code: keyof typeof WARNINGS): void {
     if (this.#said.has(code)) return
     this.#said.add(code)
-    this.#log.warn({ code }, WARNINGS[code])
+    announce([this.#log], 'warn', code, WARNINGS[code])
   }
 }

@@ -1,7 +1,7 @@
 import type { FastifyReply } from 'fastify'
 import { windowEnd } from '../algorithms/fixed-window.js'
 import type { Rule } from '../algorithms/rule.js'
-import { type Charge, leadOf } from '../engine/charge.js'
+import { type Charge, type Claims, leadOf } from '../engine/charge.js'
 import type { Settings } from './options.js'
 import { headersOf } from './route-context.js'
 
@@ -36,17 +36,17 @@ export class QuotaHeaders {
     if (retryAfterMs !== undefined) headers['retry-after'] = `${seconds(retryAfterMs)}`
     if (!isReported(lead)) return
     if (this.#sendsX) {
-      headers['x-ratelimit-limit'] = `${lead.max}`
-      headers['x-ratelimit-remaining'] = `${lead.remaining}`
-      if (lead.rule.windowMs > 0 || lead.resetMs > 0) headers['x-ratelimit-reset'] = `${seconds(lead.resetMs)}`
+      headers['x-ratelimit-limit'] = `${lead.claim.max}`
+      headers['x-ratelimit-remaining'] = `${lead.result.remaining}`
+      if (!lead.policy.isConcurrency || lead.resetMs > 0) headers['x-ratelimit-reset'] = `${seconds(lead.resetMs)}`
     }
     if (this.#sendsIetf) this.#writeIetf(headers, charges, lead)
   }
 
   /** Removing a header is slow, so it is left where the `next` charges are sure to replace it. */
-  clear(reply: FastifyReply, next: readonly Charge[]): void {
-    const replaces = ({ rule, policy }: Charge): boolean =>
-      rule.windowMs > 0 && !rule.shadow && policy.onStoreError === 'local'
+  clear(reply: FastifyReply, next: Claims): void {
+    const replaces = ({ rule, policy }: Claims[number]): boolean =>
+      !policy.isConcurrency && !rule.shadow && rule.onStoreError === 'local'
     if (next.length > 0 && next.every(replaces)) return
     for (const name of this.#names) reply.removeHeader(name)
   }
@@ -68,22 +68,24 @@ export class QuotaHeaders {
     for (const charge of charges) {
       if (!isReported(charge)) continue
       const { name, text } = this.#quotaOf(charge)
-      const { waitMs, rule, reason } = charge
-      const hasTime = waitMs >= 0 && (rule.windowMs > 0 || reason === 'blocked') && seconds(waitMs) <= seconds(latestMs)
+      const { waitMs, policy, reason } = charge
+      const hasTime =
+        waitMs >= 0 && (!policy.isConcurrency || reason === 'blocked') && seconds(waitMs) <= seconds(latestMs)
       const separator = policies === '' ? '' : ', '
       policies += separator + text
-      limits += `${separator}${name};r=${structured(charge.remaining)}${hasTime ? `;t=${seconds(waitMs)}` : ''}`
+      limits += `${separator}${name};r=${structured(charge.result.remaining)}${hasTime ? `;t=${seconds(waitMs)}` : ''}`
     }
     headers['ratelimit-policy'] = policies
     headers.ratelimit = limits
   }
 
-  #quotaOf({ policy, rule, max }: Charge): { name: string; text: string } {
+  #quotaOf({ policy, claim: { rule, max } }: Charge): { name: string; text: string } {
     let quota = this.#quotas.get(rule)
     if (quota?.max !== max || rule.calendar === 'month') {
       const name = quota?.name ?? JSON.stringify(policy.name.toWellFormed().replace(/[^ -$&-~]+/gu, encodeURIComponent))
-      const unit =
-        rule.windowMs === 0 ? 'qu="concurrent-requests"' : `w=${structured(seconds(quotaPeriodMs(rule, max)) || 1)}`
+      const unit = policy.isConcurrency
+        ? 'qu="concurrent-requests"'
+        : `w=${structured(seconds(quotaPeriodMs(rule, max)) || 1)}`
       quota = { name, max, text: `${name};q=${structured(max)};${unit}` }
       this.#quotas.set(rule, quota)
     }
@@ -92,7 +94,7 @@ export class QuotaHeaders {
 }
 
 function isReported(charge: Charge): boolean {
-  return charge.store !== undefined && !charge.rule.shadow
+  return charge.isCounted && !charge.policy.isShadow
 }
 
 function structured(integer: number): number {

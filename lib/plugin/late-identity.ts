@@ -1,5 +1,5 @@
 import { Readable } from 'node:stream'
-import { type Charge, type Charges, isRefused } from '../engine/charge.js'
+import { type Charge, type Charges, type Claims, isRefused } from '../engine/charge.js'
 import { Space } from '../options/key.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
 import type { Done, SendDone } from './route-context.js'
@@ -57,12 +57,13 @@ export class LateIdentityVisit extends Visit {
     return super.select(from, stage)
   }
 
-  protected override take(charges: Charges, stage: Stage): MaybePromise<boolean> {
-    if (this.phase === 'settled') return super.take(charges, stage)
+  protected override take(claims: Claims, stage: Stage): MaybePromise<boolean> {
+    if (this.phase === 'settled') return super.take(claims, stage)
     // What an identity could change neither queues nor blocks yet.
-    for (const charge of charges)
-      if (charge.blockMs > 0 && this.isWaiting() && this.mayChange(charge)) charge.blockMs = 0
-    return andThen(this.ask(charges, 0), (answer) =>
+    const mild = claims.map((claim) =>
+      claim.blockMs > 0 && this.isWaiting() && this.mayChange(claim) ? claim.with({ blockMs: 0 }) : claim
+    )
+    return andThen(this.ask(mild, 0), (answer) =>
       isRefused(answer) && this.isWaiting() ? this.holdRefusal(answer, stage) : this.accept(answer, stage)
     )
   }
@@ -75,14 +76,14 @@ export class LateIdentityVisit extends Visit {
   private holdRefusal(answer: Charges, stage: Stage): MaybePromise<boolean> {
     if (answer.some((charge) => charge.refuses && charge.reason === 'store-unavailable'))
       return this.accept(answer, stage)
-    const certain = answer.filter((charge) => !this.mayChange(charge))
+    const certain = answer.filter((charge) => !this.mayChange(charge.claim))
     if (certain.some((charge) => charge.refuses && charge.policy.queue === undefined)) {
       // The anonymous limits' waits would mislead a caller who may be a user.
       return this.accept(this.services.callers.expectsIdentity(this.request) ? certain : answer, stage)
     }
     if (certain.length < answer.length) this.phase = 'held'
     return super.take(
-      certain.map((charge) => charge.again()),
+      certain.map((charge) => charge.claim.with()),
       stage
     )
   }
@@ -125,7 +126,7 @@ export class LateIdentityVisit extends Visit {
       (each) => !hasFunctions(each) && !isPaid(each) && each.stage <= this.reached
     )
     this.policies = [...new Set([...this.policies, ...fixed])]
-    const charges = fixed.map((each) => this.services.callers.chargeFor(each, this.request))
+    const charges = fixed.map((each) => this.services.callers.claimFor(each, this.request))
     return this.take(charges, this.reached)
   }
 
@@ -144,7 +145,7 @@ export class LateIdentityVisit extends Visit {
     return hasCome || phase === 'held'
   }
 
-  private mayChange(charge: Charge): boolean {
+  private mayChange(charge: Claims[number]): boolean {
     const policy = this.policyOf(charge)!
     const { callers } = this.services
     // A limit on failures is there to keep requests away from authentication.

@@ -1,5 +1,5 @@
 import type { Static } from 'typebox'
-import type { Backends } from '../engine/ledger.js'
+import type { Services } from '../listeners/start-engine.js'
 import { InvalidOption } from '../options/errors.js'
 import { type Clean, type Hints, isRecord, validate } from '../options/validate.js'
 import type { NamedThrottleOptions } from '../outbound/schemas.js'
@@ -37,9 +37,9 @@ interface SelectionOptions {
 }
 
 export interface RateLimitOptions
-  extends Omit<Static<typeof schemas.plugin>, keyof SelectionOptions | keyof Backends>,
+  extends Omit<Static<typeof schemas.plugin>, keyof SelectionOptions | keyof Services>,
     SelectionOptions,
-    Backends {}
+    Services {}
 
 export type Settings = Clean<Static<typeof schemas.plugin>>
 

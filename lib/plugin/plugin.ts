@@ -1,6 +1,6 @@
 import type { FastifyInstance, FastifyPluginAsync, FastifyRequest } from 'fastify'
 import fastifyPlugin from 'fastify-plugin'
-import { Ledger } from '../engine/ledger.js'
+import { startEngine } from '../listeners/start-engine.js'
 import { Callers } from './callers.js'
 import { Diagnostics } from './diagnostics.js'
 import { QuotaHeaders } from './headers.js'
@@ -14,19 +14,17 @@ import { Selections } from './selections.js'
 async function register(app: FastifyInstance, options: RateLimitOptions): Promise<void> {
   const siblings = claimScope(app)
   const settings = readSettings(options)
-  const ledger = new Ledger(settings)
+  const engine = startEngine(settings, app.log)
   const diagnostics = new Diagnostics(app.log)
   const callers = new Callers(settings, diagnostics)
-  const registry = new Registry(ledger, settings, callers, siblings)
+  const registry = new Registry(engine, settings, callers, siblings)
   const selections = new Selections(registry)
   const services = {
-    ledger,
     callers,
     diagnostics,
     headers: new QuotaHeaders(settings.headers),
     refusals: new Refusals(settings)
   }
-  const stopWatchingStore = ledger.store.watch((event) => diagnostics.storeChanged(event))
 
   app.decorate('rateLimits', registry)
   app.decorate('useRateLimit', function (this: FastifyInstance, selection: unknown): FastifyInstance {
@@ -50,16 +48,14 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
   app.addHook('onReady', async () => {
     registry.isSealed = true
     selections.compileAll(settings)
+    await engine.store.check?.()
   })
-  // A closing server waits for its requests, so these must not wait in a queue.
   app.addHook('preClose', async () => {
-    for (const queue of ledger.queues) queue.close()
+    registry.closeQueues()
   })
   app.addHook('onClose', async () => {
-    stopWatchingStore()
-    ledger.metrics?.close()
     await registry.close()
-    await ledger.flush()
+    await engine.close()
   })
 }
 

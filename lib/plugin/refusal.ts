@@ -1,6 +1,7 @@
 import { STATUS_CODES } from 'node:http'
 import type { FastifyReply } from 'fastify'
-import { type Charge, type Charges, isOurFault, leadOf } from '../engine/charge.js'
+import { type Charge, type Charges, leadOf } from '../engine/charge.js'
+import { isOurFault } from '../engine/events.js'
 import { RateLimited } from '../options/errors.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
 import { seconds } from './headers.js'

@@ -1,6 +1,6 @@
-import type { Ledger } from '../engine/ledger.js'
+import type { Engine } from '../engine/engine.js'
 import { type Limiter, PolicyLimiter } from '../engine/limiter.js'
-import type { PolicyStats } from '../engine/policy.js'
+import type { Policy, PolicyStats } from '../engine/policy.js'
 import { InvalidOption, InvalidSetup, show, UnknownName } from '../options/errors.js'
 import { validate } from '../options/validate.js'
 import { named as throttleSchema } from '../outbound/schemas.js'
@@ -28,23 +28,24 @@ const LONGEST_NAME = 200
 export class Registry implements RateLimits {
   readonly named = new Map<string, RoutePolicy>()
   isSealed = false
+  readonly #policies: Policy[] = []
   readonly #limiters = new Map<string, PolicyLimiter>()
   readonly #throttles = new Map<string, ScheduledThrottle>()
-  readonly #ledger: Ledger
+  readonly #engine: Engine
   readonly #settings: Settings
   readonly #callers: Callers
   /** Keeps apart the inline policies of registrations in sibling scopes. */
   readonly #inlinePath: string
 
-  constructor(ledger: Ledger, settings: Settings, callers: Callers, siblings: number) {
-    this.#ledger = ledger
+  constructor(engine: Engine, settings: Settings, callers: Callers, siblings: number) {
+    this.#engine = engine
     this.#settings = settings
     this.#callers = callers
     this.#inlinePath = siblings === 0 ? 'inline' : `inline ${siblings + 1}`
     for (const [name, policy] of Object.entries(settings.policies ?? {})) this.define(name, policy)
     for (const [name, options] of Object.entries(settings.throttles ?? {})) {
       const clean = validate(throttleSchema, options, `throttle ${show(name)}`)
-      this.#throttles.set(name, new ScheduledThrottle(ledger, name, [name], clean))
+      this.#throttles.set(name, new ScheduledThrottle(engine, name, [name], clean, false))
     }
   }
 
@@ -55,9 +56,9 @@ export class Registry implements RateLimits {
     }
     if (this.isSealed) throw new InvalidSetup(`${place} is defined too late. Call define before the server is ready`)
     if (this.named.has(name)) throw new InvalidSetup(`${place} is defined twice. Give one of them another name`)
-    const routePolicy = compilePolicy(this.#ledger, this.#settings, name, [name], place, options)
+    const routePolicy = this.#compile(name, [name], place, options)
     this.named.set(name, routePolicy)
-    this.#limiters.set(name, new PolicyLimiter(routePolicy.policy, place, this.#callers.locator(routePolicy)))
+    this.#limiters.set(name, new PolicyLimiter(routePolicy.policy, place, this.#callers.locator(routePolicy), false))
   }
 
   limiter(name: string): Limiter<PartitionKey> {
@@ -69,7 +70,7 @@ export class Registry implements RateLimits {
   }
 
   stats(): Record<string, PolicyStats> {
-    return Object.fromEntries(this.#ledger.policies.map((policy) => [policy.name, policy.stats()]))
+    return Object.fromEntries(this.#policies.map((policy) => [policy.name, policy.stats()]))
   }
 
   find(name: string, place: string): RoutePolicy {
@@ -79,7 +80,18 @@ export class Registry implements RateLimits {
   /** An inline policy goes by where it is written, which is the same in every process. */
   defineInline(place: string, options: unknown): RoutePolicy {
     const name = this.named.has(place) ? `${place} (inline)` : place
-    return compilePolicy(this.#ledger, this.#settings, name, [this.#inlinePath, place], place, options)
+    return this.#compile(name, [this.#inlinePath, place], place, options)
+  }
+
+  /** A closing server waits for its requests, so these must not wait in a queue. */
+  closeQueues(): void {
+    for (const { queue } of [...this.#policies, ...this.#throttles.values()]) queue?.close()
+  }
+
+  #compile(name: string, path: readonly string[], place: string, options: unknown): RoutePolicy {
+    const routePolicy = compilePolicy(this.#engine, this.#settings, name, path, place, options)
+    this.#policies.push(routePolicy.policy)
+    return routePolicy
   }
 
   async close(): Promise<void> {

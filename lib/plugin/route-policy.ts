@@ -1,5 +1,5 @@
 import { ruleId } from '../algorithms/rule.js'
-import type { Ledger } from '../engine/ledger.js'
+import type { Engine } from '../engine/engine.js'
 import { Policy } from '../engine/policy.js'
 import { InvalidOption } from '../options/errors.js'
 import { validateLimit } from '../options/limit.js'
@@ -34,7 +34,7 @@ export interface RoutePolicy {
 
 /** `path` names the counters. */
 export function compilePolicy(
-  ledger: Ledger,
+  engine: Engine,
   settings: Settings,
   name: string,
   path: readonly string[],
@@ -54,11 +54,11 @@ export function compilePolicy(
   }
   const fixed = { max: typeof max === 'number' ? max : undefined, cost: typeof cost === 'number' ? cost : undefined }
   return {
-    policy: new Policy(ledger, name, ruleId(path, spec), {
+    policy: new Policy(engine, name, ruleId(path, spec), {
       ...spec,
       ...fixed,
       onStoreError,
-      countsOutcomes: count !== 'all'
+      holdsUntil: count === 'all' ? undefined : 'outcome'
     }),
     place,
     stage: Stage[hook],
@@ -79,6 +79,6 @@ export function hasFunctions({ partitionBy, max, skip, cost }: RoutePolicy): boo
 }
 
 /** Something is left to do when the response is over. */
-export function followsOutcome({ policy, count }: RoutePolicy): boolean {
-  return policy.rule.holds || count !== 'all'
+export function followsOutcome({ policy }: RoutePolicy): boolean {
+  return policy.rule.holds
 }

@@ -1,9 +1,10 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import { admit } from '../engine/admit.js'
-import { type Charge, type Charges, isRefused, leadOf } from '../engine/charge.js'
+import { acquire } from '../engine/acquire.js'
+import { record, take } from '../engine/ask.js'
+import { type Call, nextArrival } from '../engine/call.js'
+import { Charge, type Charges, type Claims, isRefused, leadOf, refundAll } from '../engine/charge.js'
 import { ChargedLease, type Lease } from '../engine/lease.js'
-import type { Ledger } from '../engine/ledger.js'
-import { nextOrder, type Ticket } from '../engine/ticket.js'
+import type { PolicyClaim } from '../engine/policy.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import type { Callers } from './callers.js'
 import type { Diagnostics } from './diagnostics.js'
@@ -16,7 +17,6 @@ import { followsOutcome, hasFunctions, type RoutePolicy, Stage } from './route-p
 import { type Handler, Work } from './work.js'
 
 export interface Services {
-  readonly ledger: Ledger
   readonly callers: Callers
   readonly headers: QuotaHeaders
   readonly refusals: Refusals
@@ -24,7 +24,6 @@ export interface Services {
 }
 
 const NONE: readonly never[] = []
-const same = (charges: Charges): Charges => charges
 
 /**
  * One request's way through the stages of its route's plan: select, charge, take, accept or refuse. Each step says
@@ -100,7 +99,7 @@ export class Visit {
   }
 
   /** Asks the policies from `start` on, one after the other, what the request costs them. */
-  private charge(from: Stage, stage: Stage, start: number, found: Charge[] | undefined): MaybePromise<boolean> {
+  private charge(from: Stage, stage: Stage, start: number, found: PolicyClaim[] | undefined): MaybePromise<boolean> {
     const { policies, request } = this
     const { callers } = this.services
     let wanted = found
@@ -108,7 +107,7 @@ export class Visit {
       const policy = policies[index]!
       if (policy.stage < from || policy.stage > stage) continue
       if (hasFunctions(policy)) return this.chargeByFunctions(from, stage, index, wanted)
-      wanted = append(wanted, callers.chargeFor(policy, request))
+      wanted = append(wanted, callers.claimFor(policy, request))
     }
     return this.take(this.charges.length === 0 ? (wanted ?? NONE) : this.keepUnchanged(wanted ?? NONE, from), stage)
   }
@@ -117,28 +116,28 @@ export class Visit {
     from: Stage,
     stage: Stage,
     index: number,
-    wanted: Charge[] | undefined
+    wanted: PolicyClaim[] | undefined
   ): MaybePromise<boolean> {
-    return andThen(this.services.callers.computeCharge(this.policies[index]!, this.request), (charge) =>
+    return andThen(this.services.callers.computeClaim(this.policies[index]!, this.request), (charge) =>
       this.charge(from, stage, index + 1, charge === undefined ? wanted : append(wanted, charge))
     )
   }
 
-  protected take(charges: Charges, stage: Stage): MaybePromise<boolean> {
+  protected take(charges: Claims, stage: Stage): MaybePromise<boolean> {
     const answer = this.ask(charges, undefined)
     return Array.isArray(answer) ? this.accept(answer, stage) : this.acceptLater(answer as Promise<Charges>, stage)
   }
 
-  protected ask(charges: Charges, maxWaitMs: number | undefined): MaybePromise<Charges> {
-    if (charges.length === 0) return charges
-    return this.plan.hasQueue ? admit(charges, this.ticket(maxWaitMs)) : this.services.ledger.take(charges, same)
+  protected ask(charges: Claims, maxWaitMs: number | undefined): MaybePromise<Charges> {
+    if (charges.length === 0) return NONE
+    return this.plan.hasQueue ? acquire(charges, this.ticket(maxWaitMs)) : take(charges)
   }
 
   /** The wait is cancelled only when the client has left, and then nobody is there to answer. */
   private acceptLater(answer: Promise<Charges>, stage: Stage): Promise<boolean> {
     return answer.then(
       (final) => this.accept(final, stage),
-      () => false
+      (error: unknown) => (error === undefined ? false : Promise.reject(error))
     )
   }
 
@@ -166,31 +165,42 @@ export class Visit {
     return false
   }
 
-  protected policyOf({ policy }: Charge): RoutePolicy | undefined {
+  protected policyOf({ policy }: Charge | PolicyClaim): RoutePolicy | undefined {
     for (const each of this.policies) if (each.policy === policy) return each
     return undefined
   }
 
   /** Refunds the earlier charges that no longer apply, and returns the wanted ones that are still to be taken. */
-  private keepUnchanged(wanted: Charges, from: Stage): Charges {
-    const { ledger, headers } = this.services
+  private keepUnchanged(wanted: Claims, from: Stage): Claims {
+    const { headers } = this.services
     let kept: Charge[] | undefined
     for (const charge of this.charges) {
       const policy = this.policyOf(charge)
-      if (policy !== undefined && (policy.stage < from || asksTheSame(charge, wanted))) kept = append(kept, charge)
-      else ledger.refund(charge)
+      if (policy !== undefined && (policy.stage < from || asksTheSame(charge.claim, wanted)))
+        kept = append(kept, charge)
+      else charge.refund()
     }
     const hasLost = (kept?.length ?? 0) < this.charges.length
     if (hasLost || wanted.length > 0) headers.clear(this.reply, wanted)
     if (hasLost) this.keep(kept ?? NONE)
-    return kept === undefined || wanted.length === 0 ? wanted : wanted.filter((charge) => !asksTheSame(charge, kept))
+    return kept === undefined || wanted.length === 0
+      ? wanted
+      : wanted.filter(
+          (charge) =>
+            !asksTheSame(
+              charge,
+              kept.map(({ claim }) => claim)
+            )
+        )
   }
 
   private refuse(earlier: Charges): MaybePromise<boolean> {
     for (const charge of earlier) {
       if (this.outlastsRefusal(charge)) continue
-      if (charge.status !== 'none') charge.remaining += charge.cost
-      this.services.ledger.refund(charge)
+      const { claim, result, status } = charge
+      const restored = new Charge(claim, { ...result, remaining: result.remaining + claim.cost }, false)
+      if (status !== 'none') this.keep(this.charges.map((each) => (each === charge ? restored : each)))
+      charge.refund()
     }
     this.record()
     this.writeHeaders()
@@ -207,17 +217,18 @@ export class Visit {
     for (const charge of charges) {
       const policy = this.policyOf(charge)!
       if (charge.status === 'none' || !followsOutcome(policy)) continue
-      this.work ??= new Work(this.services.ledger, this.request, this.reply)
+      this.work ??= new Work(this.request, this.reply)
       this.work.follow(charge, policy)
     }
   }
 
-  private ticket(maxWaitMs: number | undefined): Ticket {
+  private ticket(maxWaitMs: number | undefined): Call {
     return {
-      order: nextOrder(),
+      priority: 0,
+      arrival: nextArrival(),
       maxWaitMs,
       watch: (cancel) => onResponseEnd(this.reply, cancel),
-      surrender: () => this.giveUp().map((charge) => charge.again())
+      surrender: () => this.giveUp().map((charge) => charge.claim.with())
     }
   }
 
@@ -229,7 +240,7 @@ export class Visit {
   private giveUp(): Charges {
     const earlier = this.charges
     this.keep(NONE)
-    this.services.ledger.refundAll(earlier)
+    refundAll(earlier)
     return earlier
   }
 
@@ -242,7 +253,7 @@ export class Visit {
   private record(): void {
     if (this.tally === 'recorded') return
     this.tally = 'recorded'
-    this.services.ledger.record(this.charges, this.request)
+    record(this.charges, this.request)
   }
 
   /** A request that fails in one of its policies' functions spends nothing. */
@@ -257,13 +268,13 @@ export class Visit {
 }
 
 /** An empty array would allocate room for seventeen on its first push. */
-function append(charges: Charge[] | undefined, charge: Charge): Charge[] {
+function append<T>(charges: T[] | undefined, charge: T): T[] {
   if (charges === undefined) return [charge]
   charges.push(charge)
   return charges
 }
 
-function asksTheSame({ policy, space, key, max, cost }: Charge, others: Charges): boolean {
+function asksTheSame({ policy, space, key, max, cost }: PolicyClaim, others: Claims): boolean {
   const other = others.find((each) => each.policy === policy)
   return other?.space === space && other.key === key && other.max === max && other.cost === cost
 }

@@ -1,8 +1,6 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Charge } from '../engine/charge.js'
-import type { Ledger } from '../engine/ledger.js'
 import { andThen, attempt, isThenable } from '../support/maybe-promise.js'
-import { Timer } from '../support/timers.js'
 import { onResponseEnd } from './response-end.js'
 import type { RoutePolicy } from './route-policy.js'
 
@@ -10,10 +8,9 @@ export type Handler = (request: FastifyRequest, reply: FastifyReply) => unknown
 
 /** Follows a request to its end, for the charges that depend on it: concurrency permits and those with `count`. */
 export class Work {
-  private readonly ledger: Ledger
   private readonly request: FastifyRequest
   private readonly reply: FastifyReply
-  private open: { charge: Charge; routePolicy: RoutePolicy; deadline?: Timer }[] = []
+  private open: { charge: Charge; routePolicy: RoutePolicy }[] = []
   private handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
   private isOver = false
   /** More than shadow policies depend on it. */
@@ -23,8 +20,7 @@ export class Work {
   /** Fastify's handlerTimeout has answered in the handler's place. */
   private hasTimedOut = false
 
-  constructor(ledger: Ledger, request: FastifyRequest, reply: FastifyReply) {
-    this.ledger = ledger
+  constructor(request: FastifyRequest, reply: FastifyReply) {
     this.request = request
     this.reply = reply
     onResponseEnd(reply, () => {
@@ -35,7 +31,7 @@ export class Work {
   }
 
   follow(charge: Charge, routePolicy: RoutePolicy): void {
-    this.isEnforced ||= !charge.rule.shadow
+    this.isEnforced ||= !charge.policy.isShadow
     this.open.push({ charge, routePolicy })
     this.review()
   }
@@ -103,21 +99,20 @@ export class Work {
     this.open = []
     for (const entry of open) {
       const { charge, routePolicy } = entry
-      if (!charge.rule.holds) {
+      if (!charge.policy.isConcurrency) {
         this.count(charge, routePolicy)
       } else if (isWorking) {
-        entry.deadline ??= new Timer(() => this.ledger.release(charge)).start(charge.policy.maxHoldMs)
+        charge.limitHold()
         this.open.push(entry)
       } else {
-        entry.deadline?.stop()
-        this.ledger.release(charge)
+        charge.release()
       }
     }
   }
 
   private count(charge: Charge, routePolicy: RoutePolicy): void {
     if (charge.status === 'none') return
-    const conclude = (counts: unknown): unknown => (counts ? this.ledger.count(charge) : this.ledger.refund(charge))
+    const conclude = (counts: unknown): unknown => (counts ? charge.count() : charge.refund())
     // The response has gone, so no error handler can hear of this. Keeping the charge is the safe side.
     const fail = (err: unknown): void => {
       this.request.log.error(

@@ -1,30 +1,30 @@
 import { channel } from 'node:diagnostics_channel'
-import type { Amendment, Claim } from '../algorithms/claim.js'
+import type { Claim, Operation, Result } from '../algorithms/operation.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
 import type { Unsubscribe } from '../support/shared-listener.js'
 
-export type StoreEvent = { state: 'down'; error: Error } | { state: 'up' } | { state: 'full'; maxKeys: number }
+export type StoreEvent =
+  | { state: 'down'; error: Error }
+  | { state: 'up' }
+  | { state: 'full'; maxKeys: number }
+  | { state: 'evicting'; policy: string }
 
 export interface StoreStats {
   keys: number
   evicted: number
 }
 
-/**
- * Where counters live. A store owns the clock, and writes its answers into the claims that it is given.
- * It applies calls on one partition in order. When it cannot answer it rejects, within a deadline of its own,
- * and then leaves the claims alone.
- */
+/** Where counters live. Build one that is outside this process with `remoteStore`. */
 export interface Store {
-  /** Other processes use these counters too. A store that is not shared answers without a promise. */
+  /** Other processes use these counters too. */
   readonly shared: boolean
-  /** Charges every allowed claim, or none if one refuses. No two claims name the same partition of one rule. */
-  take(claims: readonly Claim[]): MaybePromise<void>
-  /** Answers as `take` does, but charges nothing. */
-  peek(claims: readonly Claim[]): MaybePromise<void>
-  /** `charge` and `release` write a new receipt and generation into the claim. */
-  amend(claim: Claim, amendment: Amendment, amount: number): MaybePromise<void>
+  /** Runs the operation whole, on the store's clock, and after earlier ones on the same partitions. */
+  run(operation: Operation): MaybePromise<readonly Result[]>
   watch(listener: (event: StoreEvent) => void): Unsubscribe
+  /** Rejects if the store is set up in a way that can never work. */
+  check?(): Promise<void>
+  /** Callers are waiting for this partition, so it must not be dropped to make room. */
+  pin?(claim: Claim): Unsubscribe
   stats?(): StoreStats
 }
 
@@ -33,17 +33,20 @@ const storeChannel = channel('fastify-rate-policies:store')
 /** Tells a store's watchers, and the diagnostics channel, of changes in its state. */
 export class StoreEvents {
   readonly #listeners = new Set<(event: StoreEvent) => void>()
-  #last: StoreEvent | undefined
+  /** The warnings that still hold, for watchers who come later. */
+  readonly #standing = new Map<StoreEvent['state'], StoreEvent>()
 
   watch(listener: (event: StoreEvent) => void): Unsubscribe {
     this.#listeners.add(listener)
-    if (this.#last?.state === 'down') listener(this.#last)
+    for (const event of this.#standing.values()) listener(event)
     return () => this.#listeners.delete(listener)
   }
 
+  /** Leaves out an event that says nothing new. */
   emit(event: StoreEvent): void {
-    if (event.state === this.#last?.state) return
-    this.#last = event
+    const isNew = event.state === 'up' ? this.#standing.delete('down') : !this.#standing.has(event.state)
+    if (!isNew) return
+    if (event.state !== 'up') this.#standing.set(event.state, event)
     storeChannel.publish(event)
     for (const listener of this.#listeners) listener(event)
   }

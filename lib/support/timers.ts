@@ -53,7 +53,7 @@ export class LoopClock {
   constructor(tickMs: number, onTick: (nowMs: number) => boolean, keepsAlive = false) {
     this.#tickMs = tickMs
     this.#timer = new Timer(() => {
-      this.#elapsedMs = this.#read()
+      this.#elapsedMs = this.read()
       this.#startTick()
       if (!onTick(this.#elapsedMs)) this.#timer.stop()
     }, keepsAlive)
@@ -62,7 +62,7 @@ export class LoopClock {
   /** Reads the clock, and starts it if it had stopped. */
   now(): number {
     if (!this.#timer.running) this.#startTick()
-    return this.#read()
+    return this.read()
   }
 
   /** Like `now`, but rounded up instead of asking the system for the time. */
@@ -76,7 +76,8 @@ export class LoopClock {
     this.#timer.start(this.#tickMs)
   }
 
-  #read(): number {
+  /** Reads the clock without starting it. */
+  read(): number {
     return this.#elapsedMs + Math.min(performance.now() - this.#tickedAt, 2 * this.#tickMs)
   }
 }

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto'
 import fc from 'fast-check'
 import { createLimiter, memoryStore, redisStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { compileRule } from '../../dist/lib/algorithms/rule.js'
+import { compileRule, ruleId } from '../../dist/lib/algorithms/rule.js'
 import { fakeClock, onOurClock, realRedis } from '../helpers/stores.js'
 
 const { client } = await realRedis(t)
@@ -51,8 +51,9 @@ function scenarios({ window, amount, wait }, mayHold) {
   })
   const step = record({
     waitMs: wait,
-    action: fc.constantFrom(...'take take take take take peek credit charge release count block reset'.split(' ')),
+    action: fc.constantFrom(...'take take take take take peek credit credit charge block reset'.split(' ')),
     claims: fc.array(claim, { minLength: 1, maxLength: 2 }),
+    holder: record({ id: fc.constantFrom(1, 2), leaseMs: fc.constant(500) }),
     pick: fc.nat(),
     amount
   })
@@ -61,51 +62,54 @@ function scenarios({ window, amount, wait }, mayHold) {
 
 function player(store, rules) {
   const granted = []
-  return async ({ action, claims: asked, pick, amount }) => {
+  // Each store numbers its own generations.
+  const comparable = (results) => results.map(({ generation: _, ...result }) => result)
+  return async ({ action, claims: asked, pick, amount, holder }) => {
     const claims = asked.map((claim, index) => ({
       ...claim,
-      rule: rules[index],
+      rule: rules[index][pick % 11 === 0 ? 1 : 0],
       space: 0,
-      holder: 0,
-      receipt: 0,
-      generation: 0
+      ...(rules[index][0].holds && { holder })
     }))
     if (action === 'take' || action === 'peek') {
       // Equal takes in one batch are decided together.
-      const repeats = Array.from({ length: pick % 3 === 0 ? pick % 7 : 0 }, () => claims.map((claim) => ({ ...claim })))
-      await Promise.all([claims, ...repeats].map((each) => store[action](each)))
-      const isTaken = action === 'take' && claims.every(({ verdict, rule }) => verdict === 'allowed' || rule.shadow)
-      if (isTaken) granted.push(...claims.filter(({ verdict }) => verdict === 'allowed'))
-      return [claims, ...repeats]
-        .flat()
-        .map(({ verdict, remaining, resetMs, waitMs }) => ({ verdict, remaining, resetMs, waitMs }))
+      const count = pick % 3 === 0 ? 1 + (pick % 7) : 1
+      const all = await Promise.all(Array.from({ length: count }, () => store.run({ kind: action, claims })))
+      const [results] = all
+      if (
+        action === 'take' &&
+        results.every(({ verdict }, index) => verdict === 'allowed' || claims[index].rule.shadow)
+      ) {
+        const taken = claims.map((claim, index) => ({ claim, receipt: results[index] }))
+        granted.push(...taken.filter(({ receipt }) => receipt.verdict === 'allowed'))
+      }
+      return comparable(all.flat())
     }
-    if (action === 'block' || action === 'reset') return store.amend(claims[0], action, amount % 1000)
-    const [claim] = granted.splice(pick % granted.length, 1)
-    if (claim) await store.amend(claim, claim.rule.holds ? 'release' : action, amount)
+    if (action === 'block' || action === 'reset') {
+      return store.run({ kind: action, claims: [claims[0]], amount: amount % 1000 })
+    }
+    const [{ claim, receipt } = {}] = granted.splice(pick % granted.length, 1)
+    if (claim === undefined) return []
+    const kind = !claim.rule.holds ? action : action === 'charge' && amount > 0 ? 'renew' : 'release'
+    return comparable(await store.run({ kind, claims: [claim], amount, receipt }))
   }
+}
+
+/** A rule, and the same after an update of its window. */
+function rulesOf({ shape, holds, shadow }) {
+  const id = ruleId([randomUUID()], shape)
+  const updated = { ...shape, timeWindow: shape.timeWindow * 3 }
+  return [shape, updated].map((each) => compileRule(id, each, { holds, shadow, queued: true }))
 }
 
 function twinsAgree(clock, clocked, arbitrary, numRuns) {
   const property = fc.asyncProperty(arbitrary, async ([specs, steps]) => {
-    const rules = specs.map(({ shape, holds, shadow }) => {
-      const rule = compileRule(randomUUID(), shape, {
-        holds: holds || shape.algorithm === 'concurrency',
-        shadow,
-        queued: true
-      })
-      return { ...rule, leaseMs: 1e9 }
-    })
-    const memory = player(memoryStore(), rules)
+    const rules = specs.map(rulesOf)
+    const memory = player(memoryStore({ clock: () => Date.now() }), rules)
     const redis = player(redisStore(clocked, { timeout: '10 years' }), rules)
-    const { now } = performance
     for (const [index, step] of steps.entries()) {
-      clock.jump(step.waitMs)
-      // Segments are cut from the clock's zero, so both stores need the same one.
-      performance.now = () => Date.now()
-      const expected = memory(step)
-      performance.now = now
-      assert.deepEqual(await redis(step), await expected, `step ${index}`)
+      clock.setSystemTime(Date.now() + step.waitMs)
+      assert.deepEqual(await redis(step), await memory(step), `step ${index}`)
     }
   })
   return fc.assert(property, { seed: 20_270_102, numRuns, endOnFailure: true })

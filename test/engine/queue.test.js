@@ -203,9 +203,11 @@ t.test('a newest-first call that a newer one overtook is refused, not left hangi
   let takes = 0
   const store = {
     shared: true,
-    take: async (claims) => memory.take(claims) ?? (++takes === 2 ? slow.opened : undefined),
-    peek: async (claims) => memory.peek(claims),
-    amend: async (...change) => memory.amend(...change),
+    async run(operation) {
+      const results = memory.run(operation)
+      if (operation.kind === 'take' && ++takes === 2) await slow.opened
+      return results
+    },
     watch: () => () => {}
   }
   const limiter = make(store, { algorithm: 'concurrency', max: 1, queue: { limit: 1, order: 'newest-first' } })

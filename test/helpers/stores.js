@@ -2,7 +2,7 @@ import { createHash, randomUUID } from 'node:crypto'
 import FakeTimers from '@sinonjs/fake-timers'
 import { memoryStore, redisStore } from 'fastify-rate-policies/core'
 import { Redis } from 'ioredis'
-import { source } from '../../dist/lib/stores/redis/script.js'
+import { sha as realSha, source } from '../../dist/lib/stores/redis/script.js'
 import { startRedis } from '../../scripts/redis-server.js'
 
 /** In the future, because Redis expires keys by its real clock. */
@@ -41,23 +41,39 @@ export async function onOurClock(client, edit = (script) => script) {
   const sha = createHash('sha1').update(script).digest('hex')
   await client.script('LOAD', script)
   const pending = new Set()
-  return {
+  const track = (send) => {
+    if (clocked.isCutOff) return Promise.reject(new Error('cut off'))
+    const reply = send().finally(() => pending.delete(reply))
+    pending.add(reply)
+    return reply
+  }
+  const clocked = {
     status: 'ready',
     options: {},
     calls: 0,
-    evalshaBuffer(_sha, ...args) {
-      this.calls++
-      const reply = client.evalshaBuffer(sha, ...args, Date.now()).finally(() => pending.delete(reply))
-      pending.add(reply)
-      return reply
+    isCutOff: false,
+    evalBuffer: (...args) => track(() => client.evalBuffer(...args)),
+    evalshaBuffer(wanted, ...args) {
+      if (wanted !== realSha) return track(() => client.evalshaBuffer(wanted, ...args))
+      clocked.calls++
+      return track(() => client.evalshaBuffer(sha, ...args, Date.now()))
+    },
+    cutOff() {
+      clocked.isCutOff = true
+      return () => {
+        clocked.isCutOff = false
+      }
     },
     async idle() {
       do {
         await Promise.allSettled(pending)
+        // One turn for a reply's consequences, and one for the batch that they start.
+        await turn()
         await turn()
       } while (pending.size > 0)
     }
   }
+  return clocked
 }
 
 /** Moves the clock, and lets every timer's consequences play out before the next one fires. */
@@ -87,13 +103,17 @@ export async function onBothStores(root) {
   const clocked = await onOurClock(client)
   const kinds = {
     memory: { newStore: () => memoryStore(), idle: turn },
-    redis: { newStore: () => redisStore(clocked, { prefix: `${randomUUID()}:` }), idle: () => clocked.idle() }
+    redis: {
+      newStore: () => redisStore(clocked, { prefix: `${randomUUID()}:` }),
+      idle: clocked.idle,
+      cutOff: clocked.cutOff
+    }
   }
   return async (name, body) => {
-    for (const [kind, { newStore, idle }] of Object.entries(kinds)) {
+    for (const [kind, { newStore, idle, cutOff }] of Object.entries(kinds)) {
       await root.test(`${name} (${kind})`, async (t) => {
         const clock = fakeClock(t)
-        await body(t, { store: newStore(), advance: advancer(clock, idle), clock, kind })
+        await body(t, { store: newStore(), advance: advancer(clock, idle), clock, kind, cutOff })
         await idle()
       })
     }

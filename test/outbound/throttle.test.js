@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { createThrottle, memoryStore } from 'fastify-rate-policies/core'
+import { createThrottle } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { gate, onBothStores, START, times } from '../helpers/stores.js'
 
@@ -322,9 +322,8 @@ await test("a refusal's wait leaves out waiters of lower priority", async (t, { 
 })
 
 t.test('a call that the store throws on does not hold up a drain', async (t) => {
-  const { peek, amend } = memoryStore()
-  const take = () => assert.fail('broken')
-  const throttle = make({ shared: true, take, peek, amend, watch: () => () => {} }, [perSecond(1)])
+  const run = () => assert.fail('broken')
+  const throttle = make({ shared: true, run, watch: () => () => {} }, [perSecond(1)])
   await t.rejects(throttle.schedule(now), /broken/)
   await t.resolves(throttle.close({ drain: true }))
 })

@@ -1,88 +1,59 @@
-import assert from 'node:assert/strict'
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
-import fc from 'fast-check'
 import { createLimiter, memoryStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { hashKey, KeyIndex } from '../../dist/lib/stores/memory/key-index.js'
-import { build, ok, perMinute, statuses } from '../helpers/app.js'
-import { fakeClock, times } from '../helpers/stores.js'
+import { build, limited, ok, perMinute, statuses } from '../helpers/app.js'
+import { fakeClock, times, turn } from '../helpers/stores.js'
 
 setFlagsFromString('--expose-gc')
 const gc = runInNewContext('gc')
 const heapUsed = () => gc() ?? process.memoryUsage().heapUsed
+const allBytes = () => heapUsed() + process.memoryUsage().arrayBuffers
 
-t.test('the key index behaves as a Map would', async (t) => {
-  const property = fc.property(
-    fc.array(fc.nat(1500), { minLength: 3000, maxLength: 3000 }),
-    fc.constantFrom(7, 2 ** 28),
-    (numbers, spread) => {
-      const index = new KeyIndex()
-      const keys = []
-      const hash = (key) => hashKey(0, key) % spread
-      for (const key of [...numbers.map(String), ...times(1501, String).flatMap((key) => [key, key])]) {
-        const slot = index.find(hash(key), key)
-        assert.equal(slot, keys.indexOf(key))
-        if (slot < 0) {
-          assert.equal(index.add(hash(key), key), keys.push(key) - 1)
-        } else {
-          index.remove(slot)
-          keys[slot] = keys.at(-1)
-          keys.pop()
-        }
-      }
-    }
-  )
-  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 6 }))
-})
-
-for (const algorithm of ['fixed-window', 'sliding-window', 'token-bucket']) {
-  t.test(`${algorithm}: a flood frees nobody, and the least used go first`, async (t) => {
-    const clock = fakeClock(t)
-    const store = memoryStore({ maxKeys: 1000 })
-    const limiter = createLimiter({ algorithm, ...perMinute(100), store })
-    const slots = createLimiter({ algorithm: 'concurrency', max: 9, store })
-    limiter.acquireSync('limited', 100)
-    for (let key = 0; key < 900; key++) limiter.acquireSync(`heavy ${key}`, 3)
-    await limiter.block('blocked', '1m')
-    const lease = slots.acquireSync('holder')
-    for (let key = 0; key < 10_000; key++) assert.ok(limiter.acquireSync(key).allowed)
-    t.same(store.stats(), { keys: 1000, evicted: 9903 })
-    t.same(
-      ['limited', 'blocked'].map((key) => limiter.acquireSync(key).reason),
-      ['limit', 'blocked']
-    )
-    t.ok(times(900, (key) => limiter.acquireSync(`heavy ${key}`).remaining).every((remaining) => remaining === 96))
-    t.has(await slots.peek('holder'), { remaining: 8 })
-    lease.release()
-    clock.tick(62_000)
-    t.same([store.stats().keys, clock.countTimers()], [0, 0], 'expired state goes by itself')
-  })
-}
-
-t.test('when nothing can go, new keys share overflow partitions', async (t) => {
+t.test('expired keys go by themselves, from a table that was split too', async (t) => {
   const clock = fakeClock(t)
-  const store = memoryStore({ maxKeys: 10 })
+  const store = memoryStore()
   const limiter = createLimiter({ ...perMinute(1), store })
-  t.equal(times(9000, (key) => limiter.acquireSync(key)).filter(({ allowed }) => allowed).length, 10 + 256)
-  await limiter.reset(0)
-  t.has(limiter.acquireSync(10), { allowed: false }, 'new room frees nobody')
-  clock.jump(60_000)
-  t.ok(times(10, (key) => limiter.acquireSync(`new ${key}`)).every(({ allowed }) => allowed))
-
-  const slots = createLimiter({ algorithm: 'concurrency', max: 1, store })
-  slots.acquireSync('key').release()
-  t.same(
-    times(2, () => slots.acquireSync('key').allowed),
-    [true, false],
-    'a release finds its overflow partition'
-  )
+  const allowed = () =>
+    times(40_000, (key) => limiter.acquireSync(`${key}@example.com`)).filter((lease) => lease.allowed)
+  t.same([allowed().length, allowed().length], [40_000, 0])
+  clock.tick(62_000)
+  t.same([store.stats().keys, clock.countTimers()], [0, 0])
 })
 
-t.test('at the cap, one limit of a request is not evicted for another', async (t) => {
-  const global = [perMinute(50, { partitionBy: 'ip' }), perMinute(2, { partitionBy: (request) => request.id })]
-  const app = await build(t, { store: memoryStore({ maxKeys: 3 }), global })
-  t.equal((await statuses(app.get('/', ok), 60)).filter((status) => status === 200).length, 50)
+t.test('the clock option drives windows and calendars', async (t) => {
+  let now = Date.UTC(2030, 0, 31, 23, 59)
+  const store = memoryStore({ clock: () => now })
+  const limiters = ['1m', { calendar: 'month' }].map((timeWindow) => createLimiter({ max: 1, timeWindow, store }))
+  const waits = () => limiters.map((limiter) => limiter.acquireSync('key').retryAfterMs)
+  waits()
+  now += 59_000.5
+  t.same(waits(), [1000, 1000])
+  now += 1000
+  t.same(waits(), [undefined, undefined])
+})
+
+t.test('a clock that gives no time is a coded error', async (t) => {
+  const limiter = createLimiter({ ...perMinute(1), store: memoryStore({ clock: () => new Date() }) })
+  t.throws(() => limiter.acquireSync('key'), { code: 'FST_RATE_INVALID_OPTION', message: /epoch milliseconds/ })
+})
+
+t.test('an inline policy that was used once takes about 2 KB', async (t) => {
+  const bytesWith = async (rateLimit) => {
+    const before = allBytes()
+    const app = await build(t, {})
+    for (let route = 0; route < 2000; route++)
+      app.get(`/${route}`, { ...limited(rateLimit()), exposeHeadRoute: false }, ok)
+    await statuses(
+      app,
+      times(2000, (route) => `/${route}`)
+    )
+    await turn()
+    return allBytes() - before
+  }
+  await bytesWith(() => false)
+  const perPolicy = ((await bytesWith(() => perMinute(9))) - (await bytesWith(() => false))) / 2000
+  t.ok(perPolicy < 3000, `${perPolicy} bytes`)
 })
 
 t.test('a key does not keep the text that it was cut from', async (t) => {
@@ -107,7 +78,7 @@ t.test('the sweeper sleeps until something expires', async (t) => {
   t.equal(store.stats().keys, 0)
 })
 
-t.test('holds, logs and blocks stay with their keys when a sweep moves them', async (t) => {
+t.test('holds, logs and blocks stay with their keys when a sweep removes their neighbours', async (t) => {
   const clock = fakeClock(t)
   const sliding = createLimiter({ algorithm: 'sliding-window', max: 50, timeWindow: '20s', segments: 100 })
   const slots = createLimiter({ algorithm: 'concurrency', max: 50 })

@@ -1,4 +1,4 @@
-import { createLimiter, createThrottle, redisStore } from 'fastify-rate-policies/core'
+import { createLimiter, createThrottle, redisStore, remoteStore } from 'fastify-rate-policies/core'
 import { Redis } from 'ioredis'
 import { createClient } from 'redis'
 import t from 'tap'
@@ -25,7 +25,7 @@ await t.test('a frozen server: the first calls wait, later ones do not, and none
   const held = await slots.acquire('key')
   server.freeze()
   const first = await Promise.all([slots.acquire('key'), ...times(200, () => limiter.acquire('key'))])
-  t.equal(first.filter(({ allowed }) => allowed).length, 11, 'counted afresh in this process')
+  t.equal(first.filter(({ allowed }) => allowed).length, 10, 'counted on in this process')
   t.ok(await isSettledAtOnce(limiter.acquire('key')))
   await t.rejects(limiter.reset('other'), { code: 'FST_RATE_STORE_UNAVAILABLE' })
   await held.release()
@@ -75,7 +75,7 @@ for (const [name, connect] of Object.entries(connectors)) {
     const during = await responses(app, ['/local', '/local', '/allow', '/allow', '/deny', '/shadow'])
     t.same(
       during.map(({ statusCode }) => statusCode),
-      [200, 429, 200, 200, 503, 200]
+      [429, 429, 200, 200, 503, 200]
     )
     t.same([during[2].headers['x-ratelimit-limit'], during[4].headers['retry-after']], [undefined, undefined])
     server = await startRedis({ port: server.port })
@@ -134,8 +134,9 @@ for (const [name, [harm, heal]] of Object.entries(faults)) {
     const refunded = await limiter.acquire('key')
     await client.call(...harm)
     await refunded.refund()
-    t.has(await limiter.acquire('key'), { allowed: true, remaining: 9 })
-    await until(async () => /evalsha:calls=4/.test(await client.info('commandstats')))
+    t.has(await limiter.acquire('key'), { allowed: true, remaining: 5 })
+    await client.config('RESETSTAT')
+    await until(async () => /cmdstat_evalsha/.test(await client.info('commandstats')))
     t.same(states, ['down'], 'a probe fails too')
     await client.call(...heal)
     await recovered()
@@ -168,7 +169,7 @@ await t.test('a throttle waits out an outage, for 30 s', async (t) => {
   const stranded = createThrottle({
     name: 'test',
     limits: [perMinute(9)],
-    store: redisStore({ status: 'end', options: {}, evalshaBuffer() {} })
+    store: remoteStore({ isReady: () => false, run: t.fail })
   })
   const refusal = stranded.schedule(() => ++calls).catch((error) => error)
   await clock.tickAsync(30_000)

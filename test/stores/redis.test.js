@@ -175,7 +175,8 @@ await t.test('round trips', async (t) => {
     global: perMinute(9999, { partitionBy: 'none' }),
     policies: { one: perMinute(1) }
   })
-  app.get('/', limited('one'), ok)
+  await app.get('/', limited('one'), ok).ready()
+  counting.calls = 0
   await statuses(app, 1)
   t.equal(counting.calls, 1, 'a global and a route limit')
   t.same(new Set(await statuses(app, 100)), new Set([429]))

@@ -1,166 +1,116 @@
-import { type Amendment, type Claim, copyClaim, refuses } from '../../algorithms/claim.js'
-import { amend, block, conclude, judge } from '../../algorithms/partition.js'
-import { State } from '../../algorithms/state.js'
+import { apply } from '../../algorithms/decide.js'
+import type { Claim, Operation, Result } from '../../algorithms/operation.js'
+import { emptyState, type State } from '../../algorithms/state.js'
+import { InvalidOption, show } from '../../options/errors.js'
 import * as schemas from '../../options/schemas.js'
 import { validate } from '../../options/validate.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { monotonicMs } from '../../support/timers.js'
 import { type Store, type StoreEvent, StoreEvents, type StoreStats } from '../store.js'
-import { hashKey, NO_SLOT } from './key-index.js'
-import { Cursor, LOWEST, PINNED, Table } from './table.js'
-import { Tables } from './tables.js'
+import type { Table } from './table.js'
+import { type Clocks, Tables } from './tables.js'
 
-const OVERFLOW_PARTITIONS = 256
+const DEFAULT_MAX_KEYS = 1_000_000
+
+/** Setting the system's clock moves calendar windows, and nothing else. */
+const SYSTEM_CLOCKS: Clocks = { elapsed: monotonicMs, calendar: () => Date.now() }
 
 /** Counters in this process. */
 export function memoryStore(options: schemas.MemoryStoreOptions = {}): Store {
-  const { maxKeys = 1_000_000 } = validate(schemas.memoryStore, options, 'memoryStore')
-  return new MemoryStore(maxKeys)
+  const { maxKeys, clock } = validate(schemas.memoryStore, options, 'memoryStore')
+  return new MemoryStore(new StoreEvents(), maxKeys, clock && clocksOf(clock))
 }
 
-class MemoryStore implements Store {
+function clocksOf(clock: () => number): Clocks {
+  const read = (): number => {
+    const now = clock()
+    if (Number.isFinite(now) && now >= 0) return Math.floor(now)
+    throw new InvalidOption('memoryStore', `clock must return epoch milliseconds, but returned ${show(now)}`)
+  }
+  return { elapsed: read, calendar: read }
+}
+
+export class MemoryStore implements Store {
   readonly shared = false
+  readonly #events: StoreEvents | undefined
   readonly #maxKeys: number
-  readonly #tables = new Tables()
-  readonly #events = new StoreEvents()
-  readonly #scratch = new State()
-  readonly #cursors: Cursor[] = [new Cursor()]
+  readonly #clocks: Clocks
+  readonly #tables: Tables
+  readonly #scratch = emptyState()
 
-  constructor(maxKeys: number) {
+  constructor(events: StoreEvents | undefined, maxKeys = DEFAULT_MAX_KEYS, clocks = SYSTEM_CLOCKS) {
+    this.#events = events
     this.#maxKeys = maxKeys
+    this.#clocks = clocks
+    this.#tables = new Tables(clocks)
   }
 
-  take(claims: readonly Claim[]): void {
-    if (claims.length !== 1 || !this.#takeKnown(claims[0]!)) this.#decide(claims, true, this.#makeRoom(claims))
+  run(operation: Operation): readonly Result[] {
+    const results = operation.claims.length === 1 ? this.#runOne(operation) : this.#runSeveral(operation)
+    if (this.#tables.size > this.#maxKeys) this.#makeRoom()
+    return results
   }
 
-  peek(claims: readonly Claim[]): void {
-    this.#decide(claims, false, claims.length)
+  /** Lets `change` alter the state of a claim's partition directly. */
+  edit(claim: Claim, wasRefused: boolean, change: (state: State, now: number) => void): void {
+    const table = this.#tables.of(claim)
+    const slot = table.keys.get(claim.key)
+    const now = table.clock()
+    const state = table.load(slot, this.#scratch, now)
+    change(state, now)
+    table.save(claim.key, slot, state, wasRefused, now)
+    if (this.#tables.size > this.#maxKeys) this.#makeRoom()
   }
 
-  amend(claim: Claim, amendment: Amendment, amount: number): void {
-    const cursor = this.#cursors[0]!
-    if (amendment === 'charge' || amendment === 'block') {
-      const hasRoom = this.#makeRoom([claim]) > 0
-      this.#openToTake(cursor, claim, monotonicMs(), hasRoom)
-    } else {
-      this.#open(cursor, claim, monotonicMs())
-      if (amendment !== 'reset' && cursor.state.generation !== claim.generation) this.#findInOverflow(cursor, claim)
-    }
-    const { state, now } = cursor
-    if (amendment === 'block') block(state, amount, now)
-    else if (amendment === 'reset') state.clear()
-    else amend(state, claim, amendment, amount, now)
-    this.#save(cursor, claim, levelOf(state, claim.max, 1, now))
+  pin(claim: Claim): Unsubscribe {
+    return this.#tables.of(claim).pin(claim.key)
   }
 
   watch(listener: (event: StoreEvent) => void): Unsubscribe {
-    return this.#events.watch(listener)
+    return this.#events!.watch(listener)
   }
 
   stats(): StoreStats {
     return { keys: this.#tables.size, evicted: this.#tables.evicted }
   }
 
-  /** The commonest step, one claim on a key that is there, needs neither room nor cursors. */
-  #takeKnown(claim: Claim): boolean {
-    const table = this.#tables.of(claim.rule)
-    const slot = table.index.find(hashKey(claim.space, claim.key), claim.key)
-    if (slot === NO_SLOT) return false
+  #runOne(operation: Operation): readonly Result[] {
+    const claim = operation.claims[0]!
+    const table = this.#tables.of(claim)
+    const slot = table.keys.get(claim.key)
     const now = table.clock()
     const state = table.load(slot, this.#scratch, now)
-    judge(state, claim, now)
-    conclude(state, claim, now, true)
-    table.save(slot, state, levelAfter(state, claim, now), now)
-    return true
+    const results = apply([state], operation, now)
+    table.save(claim.key, slot, state, isRefusal(operation, results[0]), now)
+    return results
   }
 
-  #decide(claims: readonly Claim[], mayCharge: boolean, room: number): void {
-    const cursors = this.#cursors
-    while (cursors.length < claims.length) cursors.push(new Cursor())
-    const now = monotonicMs()
-    let charges = mayCharge
-    let slotsLeft = room
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index]!
-      const cursor = cursors[index]!
-      if (this.#openToTake(cursor, claim, now, slotsLeft > 0)) slotsLeft--
-      judge(cursor.state, claim, cursor.now)
-      if (refuses(claim)) charges = false
-    }
-    for (let index = 0; index < claims.length; index++) {
-      const claim = claims[index]!
-      const cursor = cursors[index]!
-      conclude(cursor.state, claim, cursor.now, charges)
-      this.#save(cursor, claim, levelAfter(cursor.state, claim, cursor.now))
-    }
+  #runSeveral(operation: Operation): readonly Result[] {
+    const { claims } = operation
+    const now = this.#clocks.elapsed()
+    const calendarNow = claims.some(({ rule }) => rule.calendar !== undefined) ? this.#clocks.calendar() : now
+    const places: { table: Table; slot: number | undefined; time: number }[] = []
+    const states = claims.map((claim) => {
+      const table = this.#tables.of(claim)
+      const slot = table.keys.get(claim.key)
+      const time = claim.rule.calendar === undefined ? now : calendarNow
+      places.push({ table, slot, time })
+      return table.load(slot, emptyState(), time)
+    })
+    const results = apply(states, operation, now, calendarNow)
+    places.forEach(({ table, slot, time }, index) => {
+      table.save(claims[index]!.key, slot, states[index]!, isRefusal(operation, results[index]), time)
+    })
+    return results
   }
 
-  /** Returns how many keys may be added. Keys move and leave only here, before any cursor is open. */
-  #makeRoom(claims: readonly Claim[]): number {
-    const tables = this.#tables
-    if (tables.size + claims.length <= this.#maxKeys) return claims.length
-    let missing = 0
-    for (const { rule, space, key } of claims) {
-      const table = tables.of(rule)
-      const slot = table.index.find(hashKey(space, key), key)
-      // One limit of a request must not be evicted for another. An expired key may be swept, so it needs room too.
-      if (slot === NO_SLOT || table.hasExpired(slot, table.clock())) missing++
-      else table.setLevel(slot, PINNED)
-    }
-    tables.shrinkTo(this.#maxKeys - missing)
-    const room = this.#maxKeys - tables.size
-    if (room < missing || tables.evicted > 0) this.#events.emit({ state: 'full', maxKeys: this.#maxKeys })
-    return room
-  }
-
-  #open(cursor: Cursor, { rule, space, key }: Claim, now: number): void {
-    const table = this.#tables.of(rule)
-    cursor.open(table, hashKey(space, key), key, rule.calendar === undefined ? now : table.clock())
-  }
-
-  /** Returns true if the claim will need a new slot. */
-  #openToTake(cursor: Cursor, claim: Claim, now: number, hasRoom: boolean): boolean {
-    this.#open(cursor, claim, now)
-    if (cursor.slot !== NO_SLOT) return false
-    if (hasRoom && cursor.table.overflow === undefined) return true
-    openOverflow(cursor, claim)
-    if (!hasRoom) return false
-    // A caller that is limited in an overflow partition is not freed by room that has come up since.
-    const probe = copyClaim(claim, claim.cost, 0)
-    judge(cursor.state, probe, cursor.now)
-    if (probe.verdict !== 'allowed') return false
-    conclude(cursor.state, probe, cursor.now, false)
-    cursor.save(PINNED)
-    this.#open(cursor, claim, now)
-    return true
-  }
-
-  #findInOverflow(cursor: Cursor, claim: Claim): void {
-    if (cursor.table.overflow === undefined) return
-    openOverflow(cursor, claim)
-    if (cursor.state.generation !== claim.generation) this.#open(cursor, claim, cursor.now)
-  }
-
-  #save(cursor: Cursor, claim: Claim, level: number): void {
-    if (cursor.save(level) && cursor.table === this.#tables.of(claim.rule)) this.#tables.size++
+  /** Keys leave only after an operation, so one limit of a call is never dropped for another. */
+  #makeRoom(): void {
+    this.#tables.shrinkTo(this.#maxKeys)
+    if (this.#tables.evicted > 0) this.#events?.emit({ state: 'full', maxKeys: this.#maxKeys })
   }
 }
 
-function openOverflow(cursor: Cursor, { rule, space, key }: Claim): void {
-  const { table, now } = cursor
-  table.overflow ??= new Table(rule, new Uint32Array(PINNED + 1), table.onSooner)
-  cursor.open(table.overflow, hashKey(space, key) % OVERFLOW_PARTITIONS, '', now)
-}
-
-function levelAfter(state: State, { max, cost, verdict }: Claim, now: number): number {
-  return verdict === 'limit' ? PINNED : levelOf(state, max, verdict === 'allowed' ? cost : 1, now)
-}
-
-/** A key that could not pay `cost` again is at its limit. The square root keeps light users of a large quota apart. */
-function levelOf({ used, held, blockedUntil }: State, max: number, cost: number, now: number): number {
-  if (held > 0 || blockedUntil > now) return PINNED
-  if (used === 0) return LOWEST
-  if (used >= max || cost > max - used) return PINNED
-  return LOWEST + 1 + ((Math.sqrt(used / max) * (PINNED - LOWEST - 2)) | 0)
+export function isRefusal({ kind }: Operation, result: Result | undefined): boolean {
+  return kind === 'take' && result!.verdict !== 'allowed'
 }

@@ -1,117 +1,112 @@
+import type { Claim } from '../../algorithms/operation.js'
 import type { Rule } from '../../algorithms/rule.js'
-import { monotonicMs, Timer } from '../../support/timers.js'
-import { NO_SLOT } from './key-index.js'
-import { LOWEST, PINNED, Table } from './table.js'
+import { Timer } from '../../support/timers.js'
+import { evict } from './eviction.js'
+import { Slots } from './slots.js'
+import { type Shelf, Table } from './table.js'
 
-const SWEEP_INTERVAL_MS = 1000
-const PAGES_PER_SLICE = 4
+const SHORTEST_SWEEP_INTERVAL_MS = 1000
+/** Spaces the sweeps of a large store, so that they take well under a hundredth of the time. */
+const KEYS_PER_INTERVAL_MS = 100
+
+/** Epoch or monotonic milliseconds, for rules with and without a calendar. */
+export interface Clocks {
+  readonly elapsed: () => number
+  readonly calendar: () => number
+}
 
 /** All the tables of a store, and the two ways in which keys leave them: expiry and eviction. */
-export class Tables {
-  /** Keys in all tables, overflow partitions aside. */
+export class Tables implements Shelf {
+  readonly slots = new Slots()
   size = 0
+  /** Keys that were dropped before they had expired. */
   evicted = 0
-  readonly #byRule = new Map<string, Table>()
-  readonly #census = new Uint32Array(PINNED + 1)
-  readonly #timer = Tables.#sweepTimer(new WeakRef(this))
+  readonly #clocks: Clocks
+  /** By the rule's id, and then by the kind of key. */
+  readonly #byRule = new Map<string, (Table | undefined)[]>()
+  #all: Table[] = []
   #lastRule: Rule | undefined
-  #lastTable: Table | undefined
+  #lastTables: (Table | undefined)[] = []
+  readonly #timer = Tables.#sweepTimer(new WeakRef(this))
   #sweep: Generator<void, void> | undefined
-  #sweptAt = -1
+  #sweptAt = -Infinity
   /** The timer is off, or set for the far expiry of the keys that it knew of. */
   #isAsleep = true
-  // Eviction goes round the tables like a clock hand, so that of equal keys a new one is the last to go.
-  #hand: Iterator<Table, undefined> = this.#byRule.values()
-  #handTable: Table | undefined
-  #handSlot = 0
 
   /** The timer must not keep an abandoned store alive. */
   static #sweepTimer(tables: WeakRef<Tables>): Timer {
     return new Timer(() => {
       const alive = tables.deref()
-      if (alive !== undefined) alive.#sweepSlice()
+      if (alive !== undefined) alive.#sweepStep()
     })
   }
 
-  of(rule: Rule): Table {
-    if (rule === this.#lastRule) return this.#lastTable!
-    let table = this.#byRule.get(rule.id)
-    if (table === undefined) {
-      table = new Table(rule, this.#census, this.#wake)
-      this.#byRule.set(rule.id, table)
-      this.#wake()
+  constructor(clocks: Clocks) {
+    this.#clocks = clocks
+  }
+
+  of({ rule, space }: Claim): Table {
+    if (rule !== this.#lastRule) {
+      this.#lastTables = this.#byRule.get(rule.id) ?? this.#addRule(rule)
+      this.#lastRule = rule
     }
-    this.#lastRule = rule
-    this.#lastTable = table
-    return table
+    this.#lastTables[space] ??= this.#addTable(rule)
+    return this.#lastTables[space]
   }
 
-  /** Brings the size down to `target` if it can: by expired keys first, then by the least used. */
-  shrinkTo(target: number): void {
-    for (let pages = 0; this.size > target && pages < PAGES_PER_SLICE && this.#sweepPage(); ) pages++
-    while (this.size > target) if (!this.#evict()) return
-  }
-
-  #evict(): boolean {
-    let level = LOWEST
-    while (level < PINNED && this.#census[level] === 0) level++
-    if (level === PINNED) return false
-    for (;;) {
-      const table = this.#handTable
-      const slot = table?.findLevel(level, this.#handSlot) ?? NO_SLOT
-      if (table !== undefined && slot !== NO_SLOT) {
-        if (!table.hasExpired(slot, table.clock())) this.evicted++
-        table.remove(slot)
-        this.size--
-        this.#handSlot = slot + 1
-        return true
-      }
-      this.#handSlot = 0
-      this.#handTable = this.#hand.next().value
-      if (this.#handTable === undefined) this.#hand = this.#byRule.values()
+  /** Expired keys go first, if a sweep is under way or due. */
+  shrinkTo(maxKeys: number): void {
+    if (this.#sweep !== undefined || this.#clocks.elapsed() - this.#sweptAt >= this.#intervalMs) this.#sweepStep()
+    for (let before = Infinity; this.size > maxKeys && this.size < before; ) {
+      before = this.size
+      this.evicted += evict(this.#all, maxKeys)
     }
   }
 
-  #sweepSlice(): void {
-    let pages = 0
-    while (pages < PAGES_PER_SLICE && this.#sweepPage()) pages++
-    let delayMs = Infinity
-    for (const table of this.#byRule.values()) {
-      delayMs = Math.min(delayMs, Math.min(table.soonest, table.overflow?.soonest ?? Infinity) - table.clock())
-    }
-    this.#isAsleep = this.#sweep === undefined && delayMs > SWEEP_INTERVAL_MS
-    if (this.#sweep !== undefined) this.#timer.start(1)
-    else if (delayMs < Infinity) this.#timer.start(Math.max(delayMs, SWEEP_INTERVAL_MS))
-  }
-
-  readonly #wake = (): void => {
-    if (this.#isAsleep) this.#timer.start(SWEEP_INTERVAL_MS)
+  onSooner(): void {
+    if (this.#isAsleep) this.#timer.start(SHORTEST_SWEEP_INTERVAL_MS)
     this.#isAsleep = false
   }
 
-  /** Returns false at the end of a round. A round starts at most once a millisecond. */
-  #sweepPage(): boolean {
-    if (this.#sweep === undefined) {
-      const now = monotonicMs()
-      if (now === this.#sweptAt) return false
-      this.#sweptAt = now
-      this.#sweep = this.#sweepAll()
+  get #intervalMs(): number {
+    return Math.max(SHORTEST_SWEEP_INTERVAL_MS, this.size / KEYS_PER_INTERVAL_MS)
+  }
+
+  #addRule({ id }: Rule): (Table | undefined)[] {
+    const tables = [undefined, undefined, undefined, undefined]
+    this.#byRule.set(id, tables)
+    return tables
+  }
+
+  #addTable({ algorithm, calendar }: Rule): Table {
+    const clock = calendar === undefined ? this.#clocks.elapsed : this.#clocks.calendar
+    const table = new Table(this, algorithm === 'sliding-window', clock)
+    this.#all.push(table)
+    this.onSooner()
+    return table
+  }
+
+  #sweepStep(): void {
+    this.#sweep ??= this.#sweepAll()
+    if (!this.#sweep.next().done) {
+      this.#isAsleep = false
+      this.#timer.start(1)
+      return
     }
-    if (this.#sweep.next().done) this.#sweep = undefined
-    return this.#sweep !== undefined
+    this.#sweep = undefined
+    this.#sweptAt = this.#clocks.elapsed()
+    const delayMs = this.#all.reduce((least, table) => Math.min(least, table.soonest - table.clock()), Infinity)
+    this.#isAsleep = delayMs > this.#intervalMs
+    if (delayMs < Infinity) this.#timer.start(Math.max(delayMs, this.#intervalMs))
   }
 
   *#sweepAll(): Generator<void, void> {
-    for (const [id, table] of this.#byRule) {
-      for (const removed of table.sweep()) {
-        this.size -= removed
-        yield
-      }
-      for (const _removed of table.overflow?.sweep() ?? []) yield
-      if (table.overflow?.index.size === 0) table.overflow = undefined
-      if (table.index.size > 0 || table.overflow !== undefined) continue
-      this.#byRule.delete(id)
-      this.#lastRule = this.#lastTable = undefined
+    for (const table of this.#all) yield* table.sweep()
+    this.#all = this.#all.filter((table) => !table.isUnused)
+    for (const [id, tables] of this.#byRule) {
+      for (const [space, table] of tables.entries()) if (table?.isUnused) tables[space] = undefined
+      if (!tables.some(Boolean)) this.#byRule.delete(id)
     }
+    this.#lastRule = undefined
   }
 }

@@ -1,11 +1,12 @@
--- Runs one batch, as batch.ts writes it. The last key remembers the reply, for a batch that is sent twice.
+-- Runs one batch, as batch.ts writes it.
 local keys = KEYS
-local keyCount = #keys - 1
 local values = call('MGET', unpack(keys))
 
--- The distinct claims, and last the batch's sequence number.
+-- The distinct claims, and last the batch's sequence number. If it has one, the last key remembers the reply, so that
+-- a batch that is sent twice runs once.
 local claims = cjson.decode(ARGV[1])
 local sequence = claims[#claims]
+local keyCount = sequence > 0 and #keys - 1 or #keys
 
 local remembered, rememberedAt = values[keyCount + 1], 0
 if remembered and #remembered >= 16 then
@@ -22,63 +23,73 @@ end
 local states, windowEnds = {}, {}
 for index = 1, keyCount do states[index], windowEnds[index] = read(values[index]) end
 
--- The reply is the sequence number, the time, and four numbers for each answer.
+-- The reply is the sequence number, the time, and four numbers for each result. Four more come first, starting with a
+-- negative one, if the result is out of the ordinary.
 local reply, size = { sequence, now }, 2
-local function answer(after, outcome, remaining, resetMs, waitMs)
-  reply[after + 1] = outcome
-  reply[after + 2] = remaining
-  reply[after + 3] = resetMs
-  reply[after + 4] = waitMs
-  return after + 4
+local function answer(state, verdict, waitMs, emptyMs)
+  local at = size
+  if verdict ~= ALLOWED or state.held > 0 or state.blockedUntil > now or state.credited then
+    reply[at + 1], reply[at + 2] = -1 - verdict, state.held
+    reply[at + 3], reply[at + 4] = max(0, state.blockedUntil - now), state.credited or 0
+    at = at + 4
+  end
+  reply[at + 1] = state.generation
+  reply[at + 2] = state.used
+  reply[at + 3] = waitMs
+  reply[at + 4] = emptyMs
+  size = at + 4
 end
 
--- A step is three bytes: its kind, its key and its claim. Every claim of a take but the last is a PART. A REPEAT has,
--- in place of a key, how many more times the take before it is made.
+-- A step is three bytes: its kind, its key and its claim. Every claim of a question but the last is a PART. A REPEAT
+-- has, in place of a key, how many more times the take before it is made.
 local steps = { string.byte(ARGV[2], 1, -1) }
 local TAKE, PEEK, PART, REPEAT = 1, 2, 3, 4
-local state, claim, outcome
-local parts, isRefused, changes, changeCount = 0, false, nil, 0
+local state, claim, verdict
+local parts, verdicts, isRefused = 0, nil, false
+local amendments, amendmentCount = nil, 0
 
 for at = 1, #steps, 3 do
   local kind = steps[at]
   if kind <= PART then
     state, claim = states[steps[at + 1]], claims[steps[at + 2]]
-    size = answer(size, decide(state, claim, now, kind == TAKE and not isRefused))
-    outcome = reply[size - 3]
-    if outcome < 0 and not claim.shadow then isRefused = true end
+    verdict = judge(state, claim, now)
+    if verdict ~= ALLOWED and not claim.shadow then isRefused = true end
     if kind == PART then
-      parts = parts + 1
-    elseif isRefused then
-      parts, isRefused = 0, false
-    elseif parts > 0 then
-      -- All pass, so the parts are decided again, and charged.
-      for back = 1, parts do
-        local part = at - 3 * back
-        answer(size - 4 * (back + 1), decide(states[steps[part + 1]], claims[steps[part + 2]], now, true))
+      verdicts, parts = verdicts or {}, parts + 1
+      verdicts[parts] = verdict
+    else
+      local mayCharge = kind == TAKE and not isRefused
+      for part = 1, parts do
+        local partAt = at - 3 * (parts - part + 1)
+        local partState, partClaim = states[steps[partAt + 1]], claims[steps[partAt + 2]]
+        answer(partState, verdicts[part], conclude(partState, partClaim, verdicts[part], mayCharge, now))
       end
-      parts = 0
+      answer(state, verdict, conclude(state, claim, verdict, mayCharge, now))
+      parts, isRefused = 0, false
     end
   elseif kind == REPEAT then
-    -- As many as fit are charged in one go. Any others are refused alike, and get one more answer between them.
-    local repeats, cost, remaining = steps[at + 1], claim.cost, reply[size - 2]
-    local fitting = outcome < 0 and 0 or min(repeats, floor(remaining / cost))
+    -- As many as fit are charged in one go. Any others are refused alike, and get one more result between them.
+    local repeats, cost = steps[at + 1], claim.cost
+    local fitting = verdict == ALLOWED and min(repeats, floor((claim.max - state.used - state.held) / cost)) or 0
     if fitting > 0 then
       claim.cost = fitting * cost
-      decide(state, claim, now, true)
+      conclude(state, claim, ALLOWED, true, now)
       claim.cost = cost
     end
-    if fitting < repeats then size = answer(size, decide(state, claim, now, false)) end
-  else
-    changes, changeCount = changes or cjson.decode(ARGV[3]), changeCount + 1
-    local key, change, emptyMs = steps[at + 1], changes[changeCount], 0
-    if change[1] == 'reset' then
-      states[key] = read(false)
-    elseif change[1] == 'block' then
-      block(states[key], change[2], now)
-    else
-      emptyMs = amend(states[key], claims[steps[at + 2]], change, now)
+    if fitting < repeats then
+      verdict = judge(state, claim, now)
+      answer(state, verdict, conclude(state, claim, verdict, false, now))
     end
-    size = answer(size, states[key].generation, 0, emptyMs, 0)
+  else
+    amendments, amendmentCount = amendments or cjson.decode(ARGV[3]), amendmentCount + 1
+    local key, change, amount, receipt = steps[at + 1], unpack(amendments[amendmentCount])
+    if change == 'reset' then
+      states[key] = read(false)
+    elseif change == 'block' then
+      block(states[key], amount, now)
+    else
+      answer(states[key], ALLOWED, amend(states[key], claims[steps[at + 2]], change, amount, receipt, now))
+    end
   end
 end
 
@@ -87,7 +98,7 @@ end
 reply = pack('<' .. string.rep('d', size), unpack(reply))
 if now - now % 10000 == rememberedAt - rememberedAt % 10000 then
   call('SETRANGE', keys[keyCount + 1], '0', reply)
-else
+elseif sequence > 0 then
   call('SET', keys[keyCount + 1], reply, 'PX', '130000')
 end
 

@@ -1,130 +1,83 @@
 // The wire format between this process and batch.lua.
-import { type Amendment, type Claim, copyClaim, idleClaim, type Verdict } from '../../algorithms/claim.js'
-import type { Rule } from '../../algorithms/rule.js'
-
-export type Action = 'take' | 'peek' | 'renew' | Amendment
-
-export interface Step {
-  readonly action: Action
-  readonly claims: readonly Claim[]
-  /** The Redis key of each claim. */
-  readonly keys: readonly string[]
-  readonly amount: number
-  resolve(): void
-  reject(error: Error): void
-}
+import {
+  type Amendment,
+  asksTheSame,
+  type Claim,
+  isQuestion,
+  neverFits,
+  type Operation,
+  type Result,
+  resultCount,
+  type Verdict
+} from '../../algorithms/operation.js'
+import { isConcurrency, type Rule } from '../../algorithms/rule.js'
+import type { Keys } from './keys.js'
 
 /** Indexes are sent as ASCII characters, which Lua reads far faster than JSON. */
 export const MOST_CLAIMS = 127
 
-const Kind = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
+const Step = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
 const VERDICTS: readonly Verdict[] = ['allowed', 'limit', 'blocked', 'too-costly']
-const NUMBER_SIZE = 8
-const HEADER_SIZE = 2 * NUMBER_SIZE
-const ANSWER_SIZE = 4 * NUMBER_SIZE
 
 const encodedRules = new WeakMap<Rule, string>()
 
-export function isDecision({ action }: Step): boolean {
-  return action === 'take' || action === 'peek'
-}
-
-/** The step that takes back an allowed claim. */
-export function undoing({ rule, cost }: Claim): Pick<Step, 'action' | 'amount'> {
-  return rule.holds ? { action: 'release', amount: 0 } : { action: 'credit', amount: cost }
-}
-
-/** Steps that go to Redis in one script call. Keys and equal claims are each sent once, and named by index. */
-export class Batch {
-  steps: Step[] = []
+/** Operations that go to Redis in one script call. Keys and equal claims are each sent once, and named by index. */
+export class ScriptBatch {
   readonly keys: string[] = []
-  readonly #leaseMs: number
+  readonly #operations: readonly Operation[]
+  readonly #names: Keys
   readonly #keyIndexes = new Map<string, number>()
   /** The last claim that was sent for each rule. */
   readonly #latest = new Map<Rule, { claim: Claim; index: number }>()
-  /** For each step, how many takes before it it repeats. */
+  /** For each operation, how many takes before it it repeats. */
   readonly #repeats: number[] = []
-  readonly #bytes: number[] = []
-  #claims = ''
-  #distinctClaims = 0
-  #allClaims = 0
-  #changes = ''
+  readonly #steps: number[] = []
+  readonly #claims: string[] = []
+  readonly #amendments: string[] = []
 
-  constructor(leaseMs: number) {
-    this.#leaseMs = leaseMs
-  }
-
-  get isFull(): boolean {
-    return this.#allClaims === MOST_CLAIMS
-  }
-
-  hasRoomFor({ claims }: Step): boolean {
-    return this.#allClaims + claims.length <= MOST_CLAIMS
-  }
-
-  add(step: Step): void {
-    const { action, claims, keys } = step
-    const last = this.steps.length - 1
-    const repeats = last >= 0 && isSameTake(step, this.steps[last]!) ? this.#repeats[last]! + 1 : 0
-    this.steps.push(step)
-    this.#repeats.push(repeats)
-    this.#allClaims += claims.length
-    if (repeats > 1) {
-      this.#bytes[this.#bytes.length - 2] = repeats
-    } else if (repeats === 1) {
-      this.#bytes.push(Kind.repeat, 1, 0)
-    } else if (action === 'take' || action === 'peek') {
-      for (let index = 0; index < claims.length; index++) {
-        const kind = action === 'peek' ? Kind.peek : index < claims.length - 1 ? Kind.part : Kind.take
-        this.#bytes.push(kind, this.#indexOfKey(keys[index]!), this.#indexOfClaim(claims[index]!))
-      }
-    } else {
-      const claim = claims[0]!
-      this.#changes += `,["${action}",${step.amount},${claim.receipt},${claim.generation},${claim.cost},${claim.blockMs}]`
-      this.#bytes.push(Kind.amend, this.#indexOfKey(keys[0]!), this.#indexOfClaim(idleClaim(claim)))
+  constructor(operations: readonly Operation[], names: Keys) {
+    this.#operations = operations
+    this.#names = names
+    let repeats = 0
+    for (let index = 0; index < operations.length; index++) {
+      const operation = operations[index]!
+      repeats = index > 0 && isSameTake(operation, operations[index - 1]!) ? repeats + 1 : 0
+      this.#repeats.push(repeats)
+      if (repeats === 0) this.#add(operation)
+      else if (repeats === 1) this.#steps.push(Step.repeat, 1, 0)
+      else this.#steps[this.#steps.length - 2] = repeats
     }
   }
 
+  /** With a `sequence` above 0, the last key must be one that remembers the reply. */
   args(sequence: number): string[] {
-    const args = [`[${this.#claims}${sequence}]`, String.fromCharCode(...this.#bytes)]
-    if (this.#changes !== '') args.push(`[${this.#changes.slice(1)}]`)
+    const args = [`[${this.#claims.join('')}${sequence}]`, String.fromCharCode(...this.#steps)]
+    if (this.#amendments.length > 0) args.push(`[${this.#amendments.join()}]`)
     return args
   }
 
-  /** Leaves the callers' claims alone from now on: they use them again, so a late reply must not be written there. */
-  abandon(): void {
-    this.steps = this.steps.map((step) => ({ ...step, claims: step.claims.map((claim) => copyClaim(claim)) }))
+  decode(buffer: Buffer): Result[][] {
+    const reply = new Reply(buffer)
+    const all: Result[][] = []
+    for (let index = 0; index < this.#operations.length; index++) {
+      const operation = this.#operations[index]!
+      const { claims } = operation
+      const repeats = this.#repeats[index]!
+      if (repeats > 0) all.push([repeatOf(claims[0]!, all[index - 1]![0]!, repeats > 1) ?? reply.next(claims[0]!)])
+      else if (resultCount(operation) === 0) all.push([])
+      else all.push(claims.length === 1 ? [reply.next(claims[0]!)] : claims.map((claim) => reply.next(claim)))
+    }
+    return all
   }
 
-  /** Writes the script's answers into the steps' claims. */
-  decode(reply: Buffer): void {
-    const { steps } = this
-    const view = new DataView(reply.buffer, reply.byteOffset, reply.length)
-    // Math.trunc turns a whole double into a small integer where it can, which V8 stores without a box.
-    const field = (offset: number, index: number): number =>
-      Math.trunc(view.getFloat64(offset + index * NUMBER_SIZE, true))
-    const now = field(0, 1)
-    let offset = HEADER_SIZE
-    for (let index = 0; index < steps.length; index++) {
-      const step = steps[index]!
-      const repeats = this.#repeats[index]!
-      if (repeats > 0 && deriveAnswer(step.claims[0]!, steps[index - 1]!.claims[0]!, repeats > 1)) continue
-      const decides = isDecision(step)
-      for (const claim of step.claims) {
-        // The generation, or minus the verdict of a refusal.
-        const outcome = field(offset, 0)
-        if (decides) {
-          claim.verdict = VERDICTS[outcome < 0 ? -outcome : 0]!
-          claim.remaining = field(offset, 1)
-          claim.resetMs = field(offset, 2)
-          claim.waitMs = field(offset, 3)
-        }
-        if (decides || step.action === 'charge' || step.action === 'release') {
-          claim.receipt = now + field(offset, 2)
-          claim.generation = outcome
-        }
-        offset += ANSWER_SIZE
-      }
+  #add(operation: Operation): void {
+    const { claims } = operation
+    if (!isQuestion(operation)) this.#amendments.push(encodeAmendment(operation))
+    const lastStep = isQuestion(operation) ? Step[operation.kind] : Step.amend
+    for (let index = 0; index < claims.length; index++) {
+      const claim = claims[index]!
+      const step = index < claims.length - 1 ? Step.part : lastStep
+      this.#steps.push(step, this.#indexOfKey(this.#names.ofClaim(claim)), this.#indexOfClaim(claim))
     }
   }
 
@@ -140,60 +93,94 @@ export class Batch {
   #indexOfClaim(claim: Claim): number {
     const known = this.#latest.get(claim.rule)
     if (known !== undefined && asksTheSame(known.claim, claim)) return known.index
-    this.#claims += `${encodeClaim(claim, this.#leaseMs)},`
-    this.#latest.set(claim.rule, { claim, index: ++this.#distinctClaims })
-    return this.#distinctClaims
+    const index = this.#claims.push(encodeClaim(claim))
+    this.#latest.set(claim.rule, { claim, index })
+    return index
+  }
+}
+
+/** Reads the script's numbers in order. */
+class Reply {
+  readonly #view: DataView
+  readonly #at: number
+  #offset = Float64Array.BYTES_PER_ELEMENT
+
+  constructor(buffer: Buffer) {
+    this.#view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length)
+    this.#at = this.#number()
+  }
+
+  next({ max }: Claim): Result {
+    const first = this.#number()
+    const isOrdinary = first >= 0
+    const verdict = isOrdinary ? 'allowed' : VERDICTS[-1 - first]!
+    const held = isOrdinary ? 0 : this.#number()
+    const blockedMs = isOrdinary ? 0 : this.#number()
+    const credited = isOrdinary ? 0 : this.#number()
+    const generation = isOrdinary ? first : this.#number()
+    const used = this.#number()
+    const waitMs = this.#number()
+    const emptyMs = this.#number()
+    const remaining = blockedMs > 0 ? 0 : Math.max(0, max - used - held)
+    return { verdict, used, remaining, waitMs, emptyMs, blockedMs, at: this.#at, generation, credited }
+  }
+
+  #number(): number {
+    const number = this.#view.getFloat64(this.#offset, true)
+    this.#offset += Float64Array.BYTES_PER_ELEMENT
+    return number
   }
 }
 
 /** Not for buckets, where each take changes the reset time. */
-function isSameTake(step: Step, before: Step): boolean {
-  const claim = step.claims[0]!
+function isSameTake(operation: Operation, before: Operation): boolean {
+  const claim = operation.claims[0]!
   const other = before.claims[0]!
-  if (claim.key !== other.key || claim.rule !== other.rule || claim.space !== other.space) return false
-  const areLoneTakes = step.action === 'take' && before.action === 'take' && step.keys.length + before.keys.length === 2
-  return areLoneTakes && asksTheSame(claim, other) && claim.cost > 0 && claim.rule.algorithm !== 'token-bucket'
+  if (claim.key !== other.key || claim.space !== other.space || !asksTheSame(claim, other)) return false
+  const areTakes = operation.kind === 'take' && before.kind === 'take'
+  const areAlone = operation.claims.length === 1 && before.claims.length === 1
+  return areTakes && areAlone && claim.cost > 0 && claim.rule.algorithm !== 'token-bucket'
 }
 
-/** Returns false for the first repeat that is refused, which has an answer of its own. */
-function deriveAnswer(claim: Claim, before: Claim, followsRepeat: boolean): boolean {
-  const isAllowed = before.verdict === 'allowed'
-  if (isAllowed ? before.remaining < claim.cost : !followsRepeat) return false
-  claim.verdict = before.verdict
-  claim.remaining = isAllowed ? before.remaining - claim.cost : before.remaining
-  claim.resetMs = before.resetMs
-  claim.waitMs = before.waitMs
-  claim.receipt = before.receipt
-  claim.generation = before.generation
-  return true
+/** Undefined for the first repeat that is refused, which has a result of its own in the reply. */
+function repeatOf({ rule, cost }: Claim, before: Result, followsRepeat: boolean): Result | undefined {
+  if (before.verdict !== 'allowed') return followsRepeat ? before : undefined
+  if (before.remaining < cost) return undefined
+  const { verdict, waitMs, emptyMs, blockedMs, at, generation, credited } = before
+  const used = rule.holds ? before.used : before.used + cost
+  return { verdict, used, remaining: before.remaining - cost, waitMs, emptyMs, blockedMs, at, generation, credited }
 }
 
-function asksTheSame(a: Claim, b: Claim): boolean {
-  return a.max === b.max && a.cost === b.cost && a.ahead === b.ahead && a.blockMs === b.blockMs && a.holder === b.holder
+function encodeAmendment({ kind, amount, receipt }: Amendment): string {
+  if (kind !== 'credit') return `["${kind}",${amount}]`
+  const { used, emptyMs, at, generation, credited } = receipt!
+  return JSON.stringify([kind, amount, { used, emptyMs, at, generation, credited }])
 }
 
-function encodeClaim({ rule, max, cost, ahead, blockMs, holder }: Claim, defaultLeaseMs: number): string {
-  const lease = rule.holds ? `"holder":${holder},"leaseMs":${rule.leaseMs || defaultLeaseMs},` : ''
-  const rare = (ahead > 0 && cost > 0 ? `"ahead":${ahead},` : '') + (blockMs > 0 ? `"blockMs":${blockMs},` : '')
-  return `{"max":${max},"cost":${cost},${rare}${lease}${encodeRule(rule)}`
+function encodeClaim(claim: Claim): string {
+  const { rule, max, cost, ahead, blockMs, holder } = claim
+  let fields = `"max":${max},"cost":${cost},`
+  if (neverFits(claim)) fields += '"neverFits":true,'
+  if (ahead > 0) fields += `"ahead":${ahead},`
+  if (blockMs > 0) fields += `"blockMs":${blockMs},`
+  if (holder !== undefined) fields += `"holder":{"id":${holder.id},"leaseMs":${holder.leaseMs}},`
+  return `{${fields}${encodeRule(rule)}},`
 }
 
-/** A flag that is off is left out, which Lua reads as false. */
+/** The fields that the rule's algorithm reads. One that is off is left out, which Lua reads as nil. */
 function encodeRule(rule: Rule): string {
   let text = encodedRules.get(rule)
   if (text === undefined) {
-    const { algorithm, windowMs, calendar, stepped, holds, shadow } = rule
-    const own = { 'sliding-window': { segmentMs: rule.segmentMs }, 'token-bucket': { refill: rule.refill } }
+    const { algorithm, windowMs, idWindowMs, calendar, segmentMs, refill, stepped, shadow } = rule
     const fields = {
-      algorithm: windowMs > 0 && algorithm,
+      algorithm: !isConcurrency(rule) && algorithm,
       windowMs,
       calendar,
-      stepped,
-      holds,
       shadow,
-      ...own[algorithm as keyof typeof own]
+      ...(algorithm === 'sliding-window' && { segmentMs }),
+      ...(algorithm === 'token-bucket' && { refill, stepped, idWindowMs: idWindowMs > 0 && idWindowMs })
     }
-    text = JSON.stringify(fields, (_name, value: unknown) => (value === false ? undefined : value)).slice(1)
+    text = JSON.stringify(fields, (_name, value: unknown) => (value === false ? undefined : value)).slice(1, -1)
     encodedRules.set(rule, text)
   }
   return text

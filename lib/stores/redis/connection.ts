@@ -1,30 +1,40 @@
+import { type EventEmitter, once } from 'node:events'
 import { InvalidClient, showType } from '../../options/errors.js'
 import { isRecord } from '../../options/validate.js'
-import { sha, source } from './script.js'
 
 /** An ioredis or iovalkey client or cluster, or a node-redis one of version 5 or later. */
 export type RedisClient = { status: string; evalsha: unknown } | { isOpen: boolean; withTypeMapping: unknown }
+
+type Evaluate = (script: string, keys: string[], args: string[]) => Promise<Buffer>
 
 /** What differs between the clients. */
 export interface Connection {
   readonly isCluster: boolean
   /** What the client itself puts before every key. */
   readonly keyPrefix: string
+  /** It is not trying to connect, and will not by itself. */
+  isClosed(): boolean
   isReady(): boolean
-  run(keys: string[], args: string[]): Promise<Buffer>
+  /** Rejects with the client's next error, if that comes first. */
+  untilReady(): Promise<unknown>
+  readonly evalSource: Evaluate
+  readonly evalSha: Evaluate
 }
 
-type Evaluate = (script: string, keys: string[], args: string[]) => Promise<Buffer>
+interface IoCommand {
+  reject(error: Error): void
+}
 
-interface IoRedis {
+interface IoRedis extends EventEmitter {
   status: string
   isCluster?: boolean
   options: { keyPrefix?: string }
+  sendCommand(command: IoCommand): unknown
   evalBuffer(script: string, keyCount: number, keys: string[], args: string[]): Promise<Buffer>
   evalshaBuffer(sha: string, keyCount: number, keys: string[], args: string[]): Promise<Buffer>
 }
 
-interface NodeRedis {
+interface NodeRedis extends EventEmitter {
   isOpen: boolean
   isReady?: boolean
   options?: { keyPrefix?: string }
@@ -47,16 +57,33 @@ export function connect(client: unknown): Connection {
 }
 
 function connectIoRedis(client: IoRedis): Connection {
+  const sender = client.isCluster ? directSender(client) : client
   return {
     isCluster: client.isCluster === true,
     keyPrefix: client.options.keyPrefix ?? '',
+    isClosed: () => client.status === 'end',
     // A lazyConnect client waits for its first command.
     isReady: () => client.status === 'ready' || client.status === 'wait',
-    run: loadingScript(
-      (script, keys, args) => client.evalshaBuffer(script, keys.length, keys, args),
-      (script, keys, args) => client.evalBuffer(script, keys.length, keys, args)
-    )
+    untilReady: () => once(client, 'ready'),
+    evalSource: (script, keys, args) => sender.evalBuffer(script, keys.length, keys, args),
+    evalSha: (sha, keys, args) => sender.evalshaBuffer(sha, keys.length, keys, args)
   }
+}
+
+/**
+ * A view of a cluster client without two of its habits. It would answer TRYAGAIN by waiting and sending the same again,
+ * which looks like silence. And iovalkey's auto-pipelining sorts scripts by their hash instead of their keys.
+ */
+function directSender(cluster: IoRedis): IoRedis {
+  const sendCommand = (command: IoCommand): unknown => {
+    const rejectNow = command.reject.bind(command)
+    const reply = cluster.sendCommand(command)
+    const redirect = command.reject.bind(command)
+    command.reject = (error) => (error.message.startsWith('TRYAGAIN') ? rejectNow(error) : redirect(error))
+    return reply
+  }
+  const options = { ...cluster.options, enableAutoPipelining: false }
+  return Object.create(cluster, { sendCommand: { value: sendCommand }, options: { value: options } }) as IoRedis
 }
 
 function connectNodeRedis(client: NodeRedis): Connection {
@@ -64,19 +91,10 @@ function connectNodeRedis(client: NodeRedis): Connection {
   return {
     isCluster: 'masters' in client,
     keyPrefix: String(client.options?.keyPrefix ?? ''),
+    isClosed: () => !client.isOpen,
     isReady: () => client.isReady ?? client.isOpen,
-    run: loadingScript(
-      (script, keys, args) => binary.evalSha(script, { keys, arguments: args }),
-      (script, keys, args) => binary.eval(script, { keys, arguments: args })
-    )
+    untilReady: () => once(client, 'ready'),
+    evalSource: (script, keys, args) => binary.eval(script, { keys, arguments: args }),
+    evalSha: (sha, keys, args) => binary.evalSha(sha, { keys, arguments: args })
   }
-}
-
-/** NOSCRIPT means that nothing ran, so it is safe to send the batch again with the script. */
-function loadingScript(bySha: Evaluate, bySource: Evaluate): Connection['run'] {
-  return (keys, args) =>
-    bySha(sha, keys, args).catch((error: Error) => {
-      if (error.message.startsWith('NOSCRIPT')) return bySource(source, keys, args)
-      throw error
-    })
 }

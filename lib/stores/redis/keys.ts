@@ -1,4 +1,4 @@
-import type { Claim } from '../../algorithms/claim.js'
+import type { Claim } from '../../algorithms/operation.js'
 import type { Rule } from '../../algorithms/rule.js'
 
 const FORMAT = 'v1'
@@ -41,7 +41,8 @@ export class Keys {
     return starts[index] + (key.isWellFormed() ? `:${key}` : JSON.stringify(key))
   }
 
-  ofReplies(tag: number, storeId: string): string {
-    return `${this.#prefix}{${TAGS[tag]}}::reply:${storeId}:`
+  /** A key that belongs to no policy. */
+  ofOwn(tag: number, name: string): string {
+    return `${this.#prefix}{${TAGS[tag]}}::${name}`
   }
 }

@@ -1,4 +1,4 @@
--- The script is this file, the algorithms, leases.lua, partition.lua, value.lua and batch.lua, in that order.
+-- The script is this file, the algorithms, holds.lua, partition.lua, value.lua and batch.lua, in that order.
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local call, pack, unpackStruct = redis.call, struct.pack, struct.unpack
 local SAFE = 9007199254740991

@@ -11,12 +11,16 @@ local function read(value)
         blockedUntil = 0, held = 0, storedUsed = used
       }
       if #value == HEAD_SIZE then return state, stamp == expiresAt and stamp end
-      local isValid, blockedUntil, counted, held, log, holds = pcall(cmsgpack.unpack, value:sub(HEAD_SIZE + 1))
+      local isValid, blockedUntil, counted, held, log, holds, setAt, credited, carryWindowMs =
+        pcall(cmsgpack.unpack, value:sub(HEAD_SIZE + 1))
       if isValid and (log == false or type(log) == 'table') and (holds == false or type(holds) == 'table') then
         state.blockedUntil, state.held = blockedUntil, held
         if counted then state.counted = counted end
         if log then state.log = log end
         if holds then state.holds = holds end
+        if setAt then state.setAt = setAt end
+        if credited then state.credited = credited end
+        if carryWindowMs then state.carryWindowMs = carryWindowMs end
         return state, false
       end
     end
@@ -29,7 +33,9 @@ local lastExpiry, lastExpiryText
 local function write(key, state, stored, storedEnd)
   local expiresAt = state.expiresAt
   if expiresAt <= now then return stored and call('DEL', key) end
-  local hasTail = state.log or state.holds or state.counted or state.blockedUntil > now
+  local isSet = state.holds or state.blockedUntil > now
+  local hasExtras = isSet or state.credited or state.carryWindowMs
+  local hasTail = hasExtras or state.log or state.counted
 
   -- Within a fixed window only the count changes, and writing that alone takes a third of the time.
   -- A generation that this batch began is above `microseconds`.
@@ -41,6 +47,9 @@ local function write(key, state, stored, storedEnd)
   if hasTail then
     value = value
       .. cmsgpack.pack(state.blockedUntil, state.counted or false, state.held, state.log or false, state.holds or false)
+  end
+  if hasExtras then
+    value = value .. cmsgpack.pack(isSet and state.setAt or false, state.credited or false, state.carryWindowMs or false)
   end
   if value == stored then return end
   if expiresAt ~= lastExpiry then lastExpiry, lastExpiryText = expiresAt, string.format('%d', expiresAt) end

@@ -1,0 +1,28 @@
+import { isQuestion, type Operation, partitionOf, type Result, refuses, type Verdict } from './operation.js'
+import { amend, conclude, judge } from './partition.js'
+import { emptyState, type State } from './state.js'
+
+/**
+ * Runs the operations in order at the time `now`, and returns the results of each. `states` has what is stored under
+ * `partitionOf(claim)` for their claims. Afterwards it has what to store; a state whose `expiresAt` has come may go.
+ */
+export function decide(states: Map<string, State>, operations: readonly Operation[], now: number): Result[][] {
+  const stateOf = (partition: string): State => {
+    const stored = states.get(partition)
+    const state = stored !== undefined && stored.expiresAt > now ? stored : emptyState()
+    states.set(partition, state)
+    return state
+  }
+  return operations.map((operation) => apply(operation.claims.map(partitionOf).map(stateOf), operation, now))
+}
+
+/** Runs one operation on the states of its claims. Calendar rules may have a clock of their own. */
+export function apply(states: readonly State[], operation: Operation, now: number, calendarNow = now): Result[] {
+  const { claims } = operation
+  const timeOf = (index: number): number => (claims[index]!.rule.calendar === undefined ? now : calendarNow)
+  if (!isQuestion(operation)) return amend(states[0]!, operation, timeOf(0))
+
+  const verdicts: Verdict[] = claims.map((claim, index) => judge(states[index]!, claim, timeOf(index)))
+  const mayCharge = operation.kind === 'take' && !claims.some((claim, index) => refuses(claim, verdicts[index]!))
+  return claims.map((claim, index) => conclude(states[index]!, claim, verdicts[index]!, mayCharge, timeOf(index)))
+}

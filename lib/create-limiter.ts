@@ -1,0 +1,27 @@
+import type { Static } from 'typebox'
+import { ruleId } from './algorithms/rule.js'
+import { type Limiter, type Locate, PolicyLimiter } from './engine/limiter.js'
+import { Policy } from './engine/policy.js'
+import { type Services, startEngine } from './listeners/start-engine.js'
+import { InvalidOption } from './options/errors.js'
+import { readKey, Space } from './options/key.js'
+import { validateLimit } from './options/limit.js'
+import * as schemas from './options/schemas.js'
+import { isRecord } from './options/validate.js'
+
+export type LimiterOptions = schemas.AlgorithmOptions & Omit<Static<typeof schemas.limiter>, keyof Services> & Services
+
+export function createLimiter(options: LimiterOptions): Limiter {
+  const place = isRecord(options) && typeof options.name === 'string' ? `limiter '${options.name}'` : 'createLimiter'
+  const spec = validateLimit(schemas.limiter, options, place)
+  if (spec.maxHold !== undefined) {
+    throw new InvalidOption(
+      place,
+      'maxHold is for routes, where it counts from the response. Release the lease yourself'
+    )
+  }
+  const engine = startEngine(spec)
+  const policy = new Policy(engine, spec.name ?? 'default', ruleId(engine.pathOf(spec.name, place), spec), spec)
+  const locate: Locate = (key) => ({ space: Space.custom, key: readKey(key, place, 'the key') })
+  return new PolicyLimiter(policy, place, locate, true)
+}

@@ -1,0 +1,41 @@
+// Single questions to the store. Waiting for permits is acquire.ts.
+import { isGranted, type Question, type Result } from '../algorithms/operation.js'
+import type { MaybePromise } from '../support/maybe-promise.js'
+import { Charge, type Charges, type Claims, isRefused } from './charge.js'
+import type { Reason } from './events.js'
+
+/** Charges all the claims or none. */
+export function take(claims: Claims): MaybePromise<Charges> {
+  return claims[0]!.policy.engine.ask({ kind: 'take', claims }, chargesOf)
+}
+
+/** Answers as `take` would, but spends nothing and starts no block. */
+export function peek(claims: Claims): MaybePromise<Charges> {
+  const harmless = claims.map((claim) => claim.with({ ahead: claim.ahead, blockMs: 0 }))
+  return claims[0]!.policy.engine.ask({ kind: 'peek', claims: harmless }, chargesOf)
+}
+
+export function chargesOf(question: Question, results: readonly Result[]): Charges {
+  const claims = question.claims as Claims
+  const granted = isGranted(question, results)
+  if (claims.length === 1) return [new Charge(claims[0]!, results[0]!, granted)]
+  return claims.map((claim, index) => new Charge(claim, results[index]!, granted))
+}
+
+/** Adds a call's final answer to the tallies. */
+export function record(charges: Charges, request?: unknown): void {
+  const refused = isRefused(charges)
+  for (let index = 0; index < charges.length; index++) {
+    const charge = charges[index]!
+    if (!refused) charge.policy.allowed++
+    if (charge.reason !== undefined) recordRefusal(charge, charge.reason, request)
+  }
+}
+
+function recordRefusal({ policy, waitMs }: Charge, reason: Reason, request: unknown): void {
+  const shadow = policy.isShadow
+  if (shadow) policy.shadowRefused++
+  else policy.refusals[reason] = (policy.refusals[reason] ?? 0) + 1
+  const retryAfterMs = waitMs < 0 ? undefined : waitMs
+  policy.engine.events.emit('refused', { policy: policy.name, reason, retryAfterMs, shadow, request })
+}

@@ -1,0 +1,86 @@
+import { EventEmitter } from 'node:events'
+import type { Amendment, Question, Result } from '../algorithms/operation.js'
+import { InvalidOption, StoreMisconfigured } from '../options/errors.js'
+import type { Store } from '../stores/store.js'
+import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
+import type { EngineEvents } from './events.js'
+
+let unnamed = 0
+
+/** What the policies and throttles of one plugin, limiter or throttle share: the way to the store, and the events. */
+export class Engine {
+  readonly store: Store
+  readonly events = new EventEmitter<EngineEvents>()
+  /** What `settle` may name: the policies, and the throttles' limits. */
+  readonly names = new Set<string>()
+  /** A listener wants durations, which cost two readings of the clock each. */
+  isTimed = false
+  readonly #unanswered = new Set<Promise<unknown>>()
+
+  constructor(store: Store) {
+    this.store = store
+  }
+
+  /** The names that make up a rule's id. Unnamed limits never share counters. */
+  pathOf(name: string | undefined, place: string): string[] {
+    if (name !== undefined) return [name]
+    if (!this.store.shared) return ['', String(++unnamed)]
+    throw new InvalidOption(place, 'name is required on a shared store, where it names the counters')
+  }
+
+  /** Hands the results to `then`. It returns a promise only if the store does. */
+  ask<T>(question: Question, then: (question: Question, results: readonly Result[]) => T): MaybePromise<T> {
+    const results = this.store.run(question)
+    if (Array.isArray(results)) return then(question, checked(question, results))
+    return this.#askLater(question, results as Promise<readonly Result[]>, then)
+  }
+
+  /** Never fails: the store reports its own outage, and sends later what it can. Then there is no result. */
+  amend(amendment: Amendment): MaybePromise<Result | undefined> {
+    const result = attempt(
+      () => andThen(this.store.run(amendment), (results): Result | undefined => results[0]),
+      () => void this.events.emit('storeFailed')
+    )
+    if (result instanceof Promise) {
+      const answered: Promise<unknown> = result.then(() => this.#unanswered.delete(answered))
+      this.#unanswered.add(answered)
+    }
+    return result
+  }
+
+  /** Resolves when the store has heard of every release and refund, so that its client may be closed. */
+  async flush(): Promise<void> {
+    while (this.#unanswered.size > 0) await Promise.all(this.#unanswered)
+  }
+
+  close(): Promise<void> {
+    this.events.emit('closed')
+    return this.flush()
+  }
+
+  #askLater<T>(
+    question: Question,
+    pending: Promise<readonly Result[]>,
+    then: (question: Question, results: readonly Result[]) => T
+  ): Promise<T> {
+    const askedAt = this.isTimed ? performance.now() : 0
+    return Promise.resolve(pending).then((answer) => {
+      const results = checked(question, answer)
+      if (this.isTimed && results.some(isGuess)) this.events.emit('storeFailed')
+      else if (this.isTimed) this.events.emit('storeAnswered', performance.now() - askedAt)
+      return then(question, results)
+    })
+  }
+}
+
+/** A missing answer must never pass for a yes. */
+function checked({ claims }: Question, results: readonly Result[] | undefined): readonly Result[] {
+  for (let index = 0; index < claims.length; index++) {
+    if (typeof results?.[index]?.verdict !== 'string') throw new StoreMisconfigured('it gave no result for a claim')
+  }
+  return results!
+}
+
+function isGuess({ verdict, isLocal }: Result): boolean {
+  return isLocal === true || verdict === 'store-unavailable' || verdict === 'unchecked'
+}

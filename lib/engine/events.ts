@@ -1,0 +1,46 @@
+// What the engine tells its listeners, such as the metrics. It knows none of them.
+import type { Verdict } from '../algorithms/operation.js'
+
+export type Reason = Exclude<Verdict, 'allowed' | 'unchecked'> | 'queue-full' | 'queue-timeout' | 'closed'
+
+/** The caller did nothing wrong, and no wait is known to help. */
+export function isOurFault(reason: Reason | undefined): boolean {
+  return reason === 'store-unavailable' || reason === 'closed'
+}
+
+/** What a policy has done in this process. */
+export interface Tallies {
+  readonly name: string
+  readonly isShadow: boolean
+  readonly isConcurrency: boolean
+  readonly allowed: number
+  readonly refusals: Readonly<Partial<Record<Reason, number>>>
+  readonly shadowRefused: number
+  readonly active: number
+}
+
+export interface QueueStatus {
+  readonly name: string
+  readonly owner: 'policy' | 'throttle'
+  readonly size: number
+}
+
+export interface Refusal {
+  readonly policy: string
+  readonly reason: Reason
+  readonly retryAfterMs: number | undefined
+  readonly shadow: boolean
+  readonly request: unknown
+}
+
+export interface EngineEvents {
+  policyAdded: [policy: Tallies]
+  queueAdded: [queue: QueueStatus]
+  refused: [refusal: Refusal]
+  holdEnded: [policy: string, heldMs: number]
+  waitEnded: [queue: QueueStatus, waitedMs: number, result: string]
+  paused: [throttle: string, durationMs: number]
+  storeAnswered: [tookMs: number]
+  storeFailed: []
+  closed: []
+}

@@ -1,0 +1,28 @@
+// Which keys go when a memory store is full.
+import { type Evictable, Standing, type Table } from './table.js'
+
+/** Keys go in lots, so that the search for them is shared. */
+const LARGEST_LOT = 2048
+const LOTS_PER_STORE = 256
+const LOTS_PER_GROUP = 8
+
+/**
+ * Drops one lot of keys, and returns how many of them had not expired. Plain keys always have a quarter of the room:
+ * with less, newcomers would push each other out and never reach their limit. Kept keys can take the store past
+ * `maxKeys`, as there are no more of them than calls in progress.
+ */
+export function evict(tables: readonly Table[], maxKeys: number): number {
+  const reserve = Math.ceil(maxKeys / 4)
+  const total = (standing: Evictable): number => tables.reduce((sum, { recency }) => sum + recency[standing].size, 0)
+  const standing = total(Standing.plain) > reserve ? Standing.plain : Standing.refused
+  if (total(standing) <= reserve) return 0
+
+  const largest = tables.reduce((a, b) => (weightOf(b, standing) > weightOf(a, standing) ? b : a))
+  const lot = Math.min(maxKeys / LOTS_PER_STORE, largest.recency[standing].size / LOTS_PER_GROUP, LARGEST_LOT)
+  return largest.evict(standing, Math.ceil(lot))
+}
+
+/** A table's size, but never so much more than its keys of this standing that it would lose them all. */
+function weightOf({ keys, recency }: Table, standing: Evictable): number {
+  return Math.min(keys.size, 4 * recency[standing].size)
+}

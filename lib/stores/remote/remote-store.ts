@@ -1,0 +1,175 @@
+import {
+  type Amendment,
+  type Claim,
+  isGranted,
+  isQuestion,
+  type Operation,
+  type Question,
+  type Result,
+  UNCOUNTED
+} from '../../algorithms/operation.js'
+import { InvalidOption, StoreMisconfigured } from '../../options/errors.js'
+import * as schemas from '../../options/schemas.js'
+import { type Clean, validate } from '../../options/validate.js'
+import { ignore, type MaybePromise } from '../../support/maybe-promise.js'
+import type { Unsubscribe } from '../../support/shared-listener.js'
+import { Timer } from '../../support/timers.js'
+import { type Store, type StoreEvent, StoreEvents } from '../store.js'
+import type { Backend } from './backend.js'
+import { Fallback } from './fallback.js'
+import { Holders } from './holders.js'
+import { runInParts } from './in-parts.js'
+import { RefusalCache } from './refusal-cache.js'
+import { DEFAULT_BATCH_SIZE, Shard } from './shard.js'
+
+/** How long start-up waits for a server that neither answers nor refuses the connection. */
+const CHECK_MS = 3000
+
+/** Makes a store of a backend. It adds batching, the deadline, outages, and the renewal of held permits. */
+export function remoteStore(backend: Backend, options: schemas.RemoteStoreOptions = {}): Store {
+  validate(schemas.backend, { backend }, 'remoteStore')
+  return new RemoteStore(backend, validate(schemas.remoteStore, options, 'remoteStore'), new StoreEvents())
+}
+
+export class RemoteStore implements Store {
+  readonly shared = true
+  readonly #backend: Backend
+  readonly #timeoutMs: number
+  readonly #events: StoreEvents
+  readonly #shards: Shard[] = []
+  readonly #refusals = new RefusalCache()
+  readonly #holders: Holders
+  readonly #fallback: Fallback
+
+  constructor(backend: Backend, options: Clean<schemas.RemoteStoreOptions>, events: StoreEvents) {
+    const { timeout = 250, leaseTime = 30_000, maxKeys } = options
+    this.#backend = backend
+    this.#timeoutMs = timeout
+    this.#events = events
+    this.#holders = new Holders(leaseTime, (renewal) => this.#shardOf(renewal.claims[0]).send(renewal))
+    this.#fallback = new Fallback(maxKeys, leaseTime)
+  }
+
+  run(operation: Operation): MaybePromise<readonly Result[]> {
+    const { kind, claims } = operation
+    const repeat = kind === 'take' ? this.#refusals.answer(claims) : undefined
+    if (repeat !== undefined) return repeat
+    return claims.length === 1 ? this.#runOnShard(operation) : this.#runOnShards(operation)
+  }
+
+  watch(listener: (event: StoreEvent) => void): Unsubscribe {
+    return this.#events.watch(listener)
+  }
+
+  check(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const patience = new Timer(resolve, true).start(CHECK_MS)
+      Promise.resolve(this.#backend.run([], { shard: 0, onProgress: ignore }))
+        .then(ignore, (error: unknown) => error instanceof StoreMisconfigured && reject(error))
+        .then(() => resolve(patience.stop()))
+    })
+  }
+
+  #runOnShards(operation: Operation): Promise<readonly Result[]> {
+    const { claims } = operation
+    const { batchSize = DEFAULT_BATCH_SIZE } = this.#backend
+    if (claims.length > batchSize) throw new InvalidOption('store', `at most ${batchSize} limits may apply to one call`)
+    const shardOf = (claim: Claim): Shard => this.#shardOf(claim)
+    const first = shardOf(claims[0]!)
+    if (claims.every((claim) => shardOf(claim) === first)) return this.#runOnShard(operation)
+    const whole = runInParts(operation, shardOf, (part) => this.#runOnShard(part, false))
+    if (operation.kind === 'take') whole.then((results) => this.#learnRefusal(operation, results), ignore)
+    return whole
+  }
+
+  #runOnShard(operation: Operation, isWhole = true): Promise<readonly Result[]> {
+    return isQuestion(operation) ? this.#ask(operation, isWhole) : this.#amend(operation)
+  }
+
+  #learnRefusal(operation: Operation, results: readonly Result[]): void {
+    if (results.every(({ at, isLocal }) => at !== UNCOUNTED && !isLocal)) {
+      this.#refusals.learn(operation.claims, results, isGranted(operation, results))
+    }
+  }
+
+  #ask(question: Question, isWhole: boolean): Promise<readonly Result[]> {
+    const operation = question.claims.some(needsHolder) ? this.#withHolders(question) : question
+    return new Promise((resolve, reject) => {
+      this.#shardOf(question.claims[0]!).submit({
+        operation,
+        resolve: (results) => {
+          const granted = isGranted(question, results)
+          if (isWhole && question.kind === 'take') this.#refusals.learn(question.claims, results, granted)
+          this.#fallback.remember(question, results, granted)
+          resolve(granted && operation !== question ? this.#noteHolds(operation.claims, results) : results)
+        },
+        reject: (outage) =>
+          outage instanceof StoreMisconfigured ? reject(outage) : resolve(this.#fallback.answer(question))
+      })
+    })
+  }
+
+  #withHolders({ kind, claims }: Question): Question {
+    const name = (claim: Claim): Claim => ({ ...claim, holder: this.#holders.holderFor(claim.rule) })
+    return { kind, claims: claims.map((claim) => (needsHolder(claim) ? name(claim) : claim)) }
+  }
+
+  #noteHolds(claims: readonly Claim[], results: readonly Result[]): Result[] {
+    return results.map((result, index) => {
+      const claim = claims[index]!
+      const { holder } = claim
+      if (holder === undefined || result.verdict !== 'allowed') return result
+      if (claim.cost > 0) this.#holders.add(claim, holder)
+      return { ...result, holder }
+    })
+  }
+
+  /** What the store cannot be told now still counts in this process meanwhile. */
+  #amend(amendment: Amendment): Promise<readonly Result[]> {
+    const { kind, claims, receipt } = amendment
+    const [claim] = claims
+    if (receipt?.isLocal) return Promise.resolve(this.#fallback.amend(amendment))
+    if (kind === 'block' || kind === 'reset') this.#fallback.amend(amendment)
+    if (kind === 'reset' && claim.rule.holds) this.#holders.forget(claim)
+    const holder = kind === 'release' ? receipt!.holder : undefined
+    if (holder !== undefined && this.#holders.remove(claim, holder)) this.#fallback.release(claim)
+
+    const onAnswer = this.#refusals.amending(claim)
+    return new Promise((resolve, reject) => {
+      this.#shardOf(claim).submit({
+        operation: holder === undefined ? amendment : { ...amendment, claims: [{ ...claim, holder }] },
+        resolve: (results) => {
+          onAnswer()
+          if (kind === 'block' || kind === 'reset') this.#fallback.amend(amendment)
+          else this.#fallback.remember(amendment, results, false)
+          resolve(results)
+        },
+        reject: (outage) => {
+          onAnswer()
+          if (kind === 'charge' || kind === 'release') this.#fallback.amend({ ...amendment, kind: 'charge' })
+          reject(outage)
+        }
+      })
+    })
+  }
+
+  #shardOf(claim: Claim): Shard {
+    const number = this.#backend.shardOf?.(claim) ?? 0
+    this.#shards[number] ??= new Shard(this.#backend, number, this.#timeoutMs, (outage) => this.#onChange(outage))
+    return this.#shards[number]
+  }
+
+  #onChange(outage: Error | undefined): void {
+    if (outage !== undefined) {
+      this.#events.emit({ state: 'down', error: outage })
+      return
+    }
+    // The server may have come back empty.
+    this.#holders.renewAll()
+    if (this.#shards.every((shard) => shard.outage === undefined)) this.#events.emit({ state: 'up' })
+  }
+}
+
+function needsHolder({ rule, holder }: Claim): boolean {
+  return rule.holds && holder === undefined
+}

@@ -1,0 +1,214 @@
+import {
+  type Amendment,
+  isGranted,
+  isQuestion,
+  type Operation,
+  type Result,
+  resultCount,
+  undo
+} from '../../algorithms/operation.js'
+import { StoreMisconfigured, StoreUnavailable } from '../../options/errors.js'
+import { ignore } from '../../support/maybe-promise.js'
+import { LoopClock, monotonicMs, Timer } from '../../support/timers.js'
+import type { Backend, BatchContext } from './backend.js'
+import { type Batch, Batches, type Job } from './batches.js'
+import { ownCopy } from './own-copy.js'
+
+export const DEFAULT_BATCH_SIZE = 127
+
+/** A server that keeps answering is not down, however long its backlog, until a job has waited this many timeouts. */
+const BACKLOG_TIMEOUTS = 40
+const MOST_KEPT_AMENDMENTS = 10_000
+const PROBE_INTERVAL_MS = 1000
+
+type Results = readonly (readonly Result[])[]
+
+/** The way to one server, or one part of a cluster: sending, the deadline, and outages. */
+export class Shard {
+  /** While set, nothing but probes is sent. */
+  outage: Error | undefined
+  readonly #backend: Backend
+  readonly #timeoutMs: number
+  readonly #onChange: (outage: Error | undefined) => void
+  readonly #batches: Batches
+  readonly #context: BatchContext
+  readonly #clock: LoopClock
+  readonly #now = (): number => this.#clock.now()
+  readonly #probeTimer = new Timer(() => this.#probe())
+  /** Amendments that wait for the outage to end. */
+  readonly #kept: { amendment: Amendment; since: number }[] = []
+  #heardAt = 0
+  #isFlushDue = false
+  #isProbing = false
+
+  constructor(backend: Backend, shard: number, timeoutMs: number, onChange: (outage: Error | undefined) => void) {
+    this.#backend = backend
+    this.#timeoutMs = timeoutMs
+    this.#onChange = onChange
+    this.#batches = new Batches(backend.batchSize ?? DEFAULT_BATCH_SIZE, backend.maxBatches ?? 1)
+    this.#clock = new LoopClock(Math.min(10, Math.ceil(timeoutMs / 10)), (now) => this.#watchDeadline(now), true)
+    const onProgress = (): void => {
+      this.#heardAt = this.#clock.read()
+    }
+    this.#context = { shard, onProgress }
+  }
+
+  /** A job leaves at once if the way is idle, and otherwise with the others of this turn of the event loop. */
+  submit(job: Job): void {
+    if (this.outage !== undefined) {
+      this.#turnAway(job, this.outage)
+      return
+    }
+    const hasFullBatch = this.#batches.add(job, this.#now)
+    if (this.#batches.sent.size === 0) this.#flush(false)
+    else if (hasFullBatch) this.#flush(true)
+    if (this.#isFlushDue || this.#batches.waiting.length === 0) return
+    this.#isFlushDue = true
+    setImmediate(this.#flushDue)
+  }
+
+  /** For an operation whose results nobody needs. */
+  send(operation: Operation): void {
+    this.submit({ operation, resolve: ignore, reject: ignore })
+  }
+
+  readonly #flushDue = (): void => {
+    this.#isFlushDue = false
+    this.#flush(false)
+  }
+
+  /** A client that is not ready would queue commands, and run them long after their callers were served. */
+  #flush(onlyFull: boolean): void {
+    while (this.#isReady) {
+      const batch = this.#batches.next(onlyFull, this.#now)
+      if (batch === undefined) return
+      this.#run(batch.jobs.map(({ operation }) => operation)).then(
+        (results) => this.#onResults(batch, results),
+        (error: Error) => this.#onError(batch, error)
+      )
+    }
+  }
+
+  get #isReady(): boolean {
+    return this.#backend.isReady?.() ?? true
+  }
+
+  #run(operations: readonly Operation[]): Promise<Results> {
+    try {
+      return Promise.resolve(this.#backend.run(operations, this.#context))
+    } catch (error) {
+      return Promise.reject(error)
+    }
+  }
+
+  #onResults(batch: Batch, results: Results): void {
+    const { jobs } = batch
+    if (jobs.some(({ operation }, index) => results?.[index]?.length !== resultCount(operation))) {
+      this.#onError(batch, new StoreMisconfigured('its backend did not return one result for each claim'))
+    } else if (this.#batches.sent.delete(batch)) {
+      this.#context.onProgress()
+      for (let index = 0; index < jobs.length; index++) jobs[index]!.resolve(results[index]!)
+      this.#flush(false)
+    } else {
+      for (let index = 0; index < jobs.length; index++) this.#giveBack(jobs[index]!.operation, results[index]!)
+    }
+  }
+
+  #onError(batch: Batch, error: Error): void {
+    if (this.#backend.didNotRun?.(error)) for (const { operation } of batch.jobs) this.#keep(operation)
+    if (this.#batches.sent.has(batch)) this.#fail(error)
+    else if (this.outage === undefined) this.#sendKept()
+    else this.#noteCause(error)
+  }
+
+  /** The callers of a batch that ran after its deadline were served without it, so they must not pay twice. */
+  #giveBack(operation: Operation, results: readonly Result[]): void {
+    if (!isGranted(operation, results)) return
+    operation.claims.forEach((claim, index) => {
+      if (results[index]!.verdict === 'allowed') this.send(undo(claim, results[index]!))
+    })
+  }
+
+  /** Returns true while there is something to watch. */
+  #watchDeadline(now: number): boolean {
+    this.#flush(false)
+    const sent = this.#batches.oldestSent
+    const oldest = sent ?? this.#batches.waiting[0]
+    if (oldest === undefined) return false
+    const silentMs = now - Math.max(sent?.sentAt ?? oldest.startedAt, this.#heardAt)
+    if (silentMs >= this.#timeoutMs) {
+      this.#fail(new Error(sent ? `no answer within ${this.#timeoutMs} ms` : 'the client is not connected'))
+    } else if (now - oldest.startedAt >= BACKLOG_TIMEOUTS * this.#timeoutMs) {
+      this.#fail(new Error(`it is ${BACKLOG_TIMEOUTS * this.#timeoutMs} ms behind`))
+    }
+    return this.outage === undefined
+  }
+
+  #fail(cause: Error): void {
+    // A client's own error is not attached: it holds the command, and so the partition keys.
+    const outage = cause instanceof StoreMisconfigured ? cause : new StoreUnavailable(String(cause?.message ?? cause))
+    this.outage = outage
+    const sent = [...this.#batches.sent]
+    this.#batches.sent.clear()
+    for (const { jobs } of sent) for (const job of jobs) job.reject(outage)
+    for (const { jobs } of this.#batches.waiting.splice(0)) for (const job of jobs) this.#turnAway(job, outage)
+    this.#probeTimer.start(PROBE_INTERVAL_MS)
+    this.#onChange(outage)
+  }
+
+  /** A server that was out of reach may turn out to be set up wrongly. */
+  #noteCause(error: Error): void {
+    if (this.outage !== undefined && error instanceof StoreMisconfigured) this.outage = error
+  }
+
+  #turnAway(job: Job, outage: Error): void {
+    this.#keep(job.operation)
+    job.reject(outage)
+  }
+
+  /** What never ran can safely be sent later, but for a reset, which would wipe what has been counted since. */
+  #keep(operation: Operation): void {
+    if (isQuestion(operation) || operation.kind === 'renew' || operation.kind === 'reset') return
+    if (this.#kept.length >= MOST_KEPT_AMENDMENTS) return
+    this.#kept.push({ amendment: { ...operation, claims: [ownCopy(operation.claims[0])] }, since: monotonicMs() })
+  }
+
+  #sendKept(): void {
+    for (const { amendment, since } of this.#kept.splice(0)) {
+      const passedMs = amendment.kind === 'block' ? monotonicMs() - since : 0
+      this.send({ ...amendment, amount: amendment.amount - passedMs })
+    }
+  }
+
+  #probe(): void {
+    this.#probeTimer.start(PROBE_INTERVAL_MS)
+    // One probe at a time on a frozen connection; a connection that dropped may have lost it.
+    if (!this.#isReady) this.#isProbing = false
+    else if (!this.#isProbing) this.#sendProbe()
+  }
+
+  async #sendProbe(): Promise<void> {
+    this.#isProbing = true
+    try {
+      // A late answer proves little: ask again, and see whether the server keeps the deadline now.
+      if ((await this.#isPrompt()) || (await this.#isPrompt())) this.#recover()
+    } catch (error) {
+      this.#noteCause(error as Error)
+    }
+    this.#isProbing = false
+  }
+
+  async #isPrompt(): Promise<boolean> {
+    const sentAt = performance.now()
+    await this.#run([])
+    return performance.now() - sentAt <= this.#timeoutMs
+  }
+
+  #recover(): void {
+    if (this.outage === undefined) return
+    this.outage = undefined
+    this.#probeTimer.stop()
+    this.#sendKept()
+    this.#onChange(undefined)
+  }
+}
