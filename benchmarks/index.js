@@ -2,6 +2,7 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { parseArgs } from 'node:util'
 import { ratioChart } from './chart.js'
+import { distance } from './suites/distance.js'
 import { http, smoke } from './suites/http.js'
 import { load } from './suites/load.js'
 import { footprint, limiter, queue } from './suites/memory.js'
@@ -9,7 +10,7 @@ import { outbound, scheduling } from './suites/outbound.js'
 import { redis } from './suites/redis.js'
 import { features, requests } from './suites/requests.js'
 
-const measured = { requests, http, limiter, queue, redis, outbound, scheduling, footprint, features, load }
+const measured = { requests, http, limiter, queue, redis, distance, outbound, scheduling, footprint, features, load }
 const suites = { ...measured, smoke }
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true })
 if (positionals.some((name) => !(name in suites)) || (values.write && positionals.length > 0)) {

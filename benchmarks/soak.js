@@ -1,16 +1,21 @@
-// npm run soak [-- cycles]. Three servers on one Redis, under bursts of load, while things break. About 10 s a cycle.
+// npm run soak [-- cycles]. Three servers on one Redis, under bursts of load, while things break. Then a memory
+// store is flooded, and a cluster is resharded. About 20 s a cycle.
 import assert from 'node:assert/strict'
 import { connect } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import autocannon from 'autocannon'
 import { Redis } from 'ioredis'
-import { startRedis } from '../scripts/redis-server.js'
+import { startCluster, startRedis } from '../scripts/redis-server.js'
 import { start } from './harness.js'
+import { floodMemory } from './soak/flood.js'
+import { expectStillRefused, getRefused } from './soak/refused.js'
+import { reshard } from './soak/reshard.js'
 import { MAX, SLOTS } from './subjects/soak-server.js'
 
 const cycles = Number(process.argv[2] ?? 8)
 assert.ok(Number.isInteger(cycles) && cycles >= 1 && cycles <= 200, 'cycles must be a whole number from 1 to 200')
 
+const cluster = await startCluster()
 let redis = await startRedis()
 async function startServer() {
   const worker = await start('soak-server', { redis: redis.url })
@@ -20,14 +25,14 @@ const servers = [await startServer(), await startServer(), await startServer()]
 
 const faults = {
   none() {},
-  async 'Redis frozen'() {
+  async 'Redis frozen'(refusedUrls) {
     redis.freeze()
-    await sleep(800)
+    await expectStillRefused(refusedUrls)
     redis.thaw()
   },
-  async 'Redis killed'() {
+  async 'Redis killed'(refusedUrls) {
     await redis.stop()
-    await sleep(500)
+    await expectStillRefused(refusedUrls)
     redis = await startRedis({ port: redis.port })
   },
   async 'Redis flushed'() {
@@ -99,9 +104,10 @@ try {
   for (let cycle = 1; cycle <= cycles; cycle++) {
     for (const [name, fault] of Object.entries(faults)) {
       phase++
+      const refusedUrls = await getRefused(servers, phase)
       const [loads] = await Promise.all([
         Promise.all(servers.map(({ url }) => bursts(url, phase))),
-        sleep(500).then(fault)
+        sleep(500).then(() => fault(refusedUrls))
       ])
       for (const result of loads.slice(0, name === 'a server killed' ? 2 : 3).flat()) {
         assert.equal(result.timeouts + result.errors + result['5xx'], 0, `${name}: no request hangs or fails`)
@@ -121,11 +127,14 @@ try {
       }
       assert.ok(mostAtOnce(reports.flatMap(({ spans }) => spans)) <= SLOTS, `${name}: too many handlers at once`)
     }
+    await floodMemory()
+    await reshard(cluster, cycle)
     console.log(`Cycle ${cycle}: ${answered} requests answered, heap ${heaps.at(-1).toFixed(1)} MB`)
   }
   assert.ok(judged > 0, 'Redis was never healthy for a whole phase')
   assert.ok(heaps.at(-1) < heaps[2] + 5, `the heap grew from ${heaps[2]} to ${heaps.at(-1)} MB`)
   console.log(`No request hung, every permit returned, the heap is flat, and limits held in ${judged} healthy phases.`)
+  console.log('No outage, flood of keys or reshard freed a caller.')
 } finally {
-  await Promise.all([redis.stop(), ...servers.map((server) => server.stop())])
+  await Promise.all([redis.stop(), cluster.stop(), ...servers.map((server) => server.stop())])
 }

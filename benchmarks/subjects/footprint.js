@@ -1,4 +1,4 @@
-// Bytes per key, the keys' own text aside, and the longest that the store holds the event loop.
+// Bytes per key, its own text included, and the longest that the store holds the event loop.
 import { PerformanceObserver } from 'node:perf_hooks'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter, memoryStore } from 'fastify-rate-policies/core'
@@ -41,18 +41,18 @@ async function longestGap(tick, isOver) {
 
 const tasks = {
   async size({ library, passes = 1, ...args }) {
-    const keys = Array.from({ length: KEYS }, (_, index) => keyStyles.short(index))
     const before = await bytes()
     const decide = await libraries[library]({ ...args, keys: KEYS })
     let index = 0
     const pauses = await longestGap(
       () => {
-        for (const end = index + 100; index < end; index++) decide(keys[index % KEYS])
+        // Each key is made here, so only the store keeps its text alive.
+        for (const end = index + 100; index < end; index++) decide(keyStyles.short(index % KEYS))
       },
       () => index >= passes * KEYS
     )
     const perKey = ((await bytes()) - before) / KEYS
-    await decide(keys[0])
+    await decide(keyStyles.short(0))
     return { perKey, ...pauses }
   },
 

@@ -21,6 +21,8 @@ export default async function create({ redis }) {
     fixed: { max: MAX, timeWindow: '1m', partitionBy },
     sliding: { algorithm: 'sliding-window', max: MAX, timeWindow: '1m', partitionBy },
     bucket: { algorithm: 'token-bucket', max: MAX, refill: 1, timeWindow: '1h', partitionBy },
+    quota: { max: 3, timeWindow: { calendar: 'month' }, partitionBy },
+    guess: { max: 3, timeWindow: '1m', count: 'failed', block: '1m', partitionBy },
     slots: { algorithm: 'concurrency', max: SLOTS, partitionBy: 'none', queue: { limit: 10, maxWait: 300 } },
     login: { max: 5, timeWindow: '1s', count: 'failed', block: 500, partitionBy: (request) => request.id }
   }
@@ -44,6 +46,8 @@ export default async function create({ redis }) {
   app.get('/login', { config: { rateLimit: 'login' } }, async (_request, reply) =>
     reply.code(Math.random() < 0.5 ? 401 : 200).send()
   )
+  app.get('/quota', { config: { rateLimit: 'quota' } }, async () => 'ok')
+  app.get('/guess', { config: { rateLimit: 'guess' } }, async (_request, reply) => reply.code(401).send())
   const url = await app.listen({ host: '127.0.0.1', port: 0 })
 
   return async (question) => {

@@ -86,7 +86,7 @@ export async function footprint() {
     ...Object.values(figures)
   ])
   return [
-    table(['Growing to 1,000,000 keys', 'bytes per key', ...pauses], sizes),
+    table(['Growing to 1,000,000 keys', 'bytes per key, text included', ...pauses], sizes),
     table(
       ['Ten times maxKeys', 'ns per call', 'MB with the keys', ...pauses],
       [...flood, ['A million expire', undefined, expiry.leftMb, expiry.pauseMs, expiry.ownPauseMs]]
