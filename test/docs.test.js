@@ -22,7 +22,8 @@ declare module 'fastify' {
 declare global {
   const Fastify: typeof FastifyFactory, app: FastifyInstance, store: library.Store
   const rateLimitPlugin: typeof library.default, createThrottle: typeof library.createThrottle
-  const authenticate: () => Promise<void>, handler: () => Promise<string>, runReport: () => Promise<object[]>, moveTheStoresClock: (ms: number) => void
+  const authenticate: () => Promise<void>, handler: () => Promise<string>, runReport: () => Promise<object[]>
+  const database: { time: number; isDown: boolean }
   const sdk: { getDocument(id: string): Promise<object>; complete(prompt: string): Promise<{ tokens: number }> }
 }`
 
@@ -51,6 +52,10 @@ t.test('the errors page lists exactly the codes in the source', async (t) => {
   const codesIn = (text) => [...new Set(text.match(/FST_RATE_[A-Z_]+/g))].sort()
   const sources = readdirSync('lib', { recursive: true }).filter((path) => path.endsWith('.ts'))
   t.same(codesIn(read('docs/errors.md')), codesIn(sources.map((path) => read(join('lib', path))).join()))
+})
+
+t.test("the manual's store is the one that the tests run", async (t) => {
+  t.ok(read('docs/custom-store.md').includes(read('examples/custom-store.js')))
 })
 
 t.test('links lead somewhere', async (t) => {

@@ -20,9 +20,16 @@ export function decide(states: Map<string, State>, operations: readonly Operatio
 export function apply(states: readonly State[], operation: Operation, now: number, calendarNow = now): Result[] {
   const { claims } = operation
   const timeOf = (index: number): number => (claims[index]!.rule.calendar === undefined ? now : calendarNow)
-  if (!isQuestion(operation)) return amend(states[0]!, operation, timeOf(0))
+  if (claims.length === 1) return applyToOne(states[0]!, operation, timeOf(0))
 
   const verdicts: Verdict[] = claims.map((claim, index) => judge(states[index]!, claim, timeOf(index)))
   const mayCharge = operation.kind === 'take' && !claims.some((claim, index) => refuses(claim, verdicts[index]!))
   return claims.map((claim, index) => conclude(states[index]!, claim, verdicts[index]!, mayCharge, timeOf(index)))
+}
+
+/** Runs an operation that has a single claim, as every amendment does. */
+export function applyToOne(state: State, operation: Operation, now: number): Result[] {
+  if (!isQuestion(operation)) return amend(state, operation, now)
+  const claim = operation.claims[0]!
+  return [conclude(state, claim, judge(state, claim, now), operation.kind === 'take', now)]
 }

@@ -133,5 +133,6 @@ export function undo(claim: Claim, receipt: Result): Amendment {
 
 /** Names the claim's partition, in text that any database can store: it has no NUL and no lone surrogate. */
 export function partitionOf({ rule, space, key }: Claim): string {
-  return `${rule.id}:${space}:${JSON.stringify(key)}`
+  const isPlain = key.isWellFormed() && !key.includes('\0')
+  return `${rule.id}:${space}${isPlain ? `:${key}` : JSON.stringify(key)}`
 }

@@ -1,5 +1,6 @@
 -- The twin of partition.ts. A claim here carries its rule's fields, and equal claims in a batch are one table.
--- A rare field of a claim or a state is nil where its twin is 0. Calls are dear, so the shortest are written out.
+-- A rare field of a claim or a state is nil where its twin is 0. Calls are dear, so those that an ordinary
+-- take would make are written out: that is a tenth of the "10,000 keys" row of the Redis benchmark.
 local ALLOWED, LIMIT, BLOCKED, TOO_COSTLY = 0, 1, 2, 3
 local UNKNOWN_WAIT, FOREVER_MS = -1, 1e13
 
@@ -46,7 +47,11 @@ local function catchUp(state, claim, now)
 end
 
 local function judge(state, claim, now)
-  catchUp(state, claim, now)
+  if state.held > 0 or state.setAt then
+    catchUp(state, claim, now)
+  elseif state.used > 0 then
+    claim.algorithm.advance(state, claim, claim.max, now)
+  end
   if claim.neverFits then return TOO_COSTLY end
   local ahead = claim.ahead
   local isShort = claim.cost - (claim.max - state.used - state.held) + (ahead or 0) > 0
@@ -66,11 +71,17 @@ end
 -- Returns waitMs and emptyMs. The rest of the result is in the state.
 local function conclude(state, claim, verdict, mayCharge, now)
   if mayCharge and verdict == ALLOWED and claim.cost > 0 then
-    if claim.holder then hold(state, claim, claim.cost, now) else charge(state, claim, claim.cost, now) end
+    if claim.holder then
+      hold(state, claim, claim.cost, now)
+    else
+      if state.used == 0 and state.held == 0 then startGeneration(state) end
+      claim.algorithm.charge(state, claim, claim.cost, now)
+    end
   end
 
   local used, blockedUntil = state.used, state.blockedUntil
-  local emptyMs = used > 0 and timeToFree(state, claim, used, now) or 0
+  local emptyMs = used > 0 and claim.algorithm.timeToFree(state, claim, claim.max, used, now) or 0
+  if emptyMs > FOREVER_MS then emptyMs = FOREVER_MS end
   state.expiresAt = blockedUntil > now + emptyMs and blockedUntil or now + emptyMs
   if state.held > 0 then state.expiresAt = max(state.expiresAt, need('holds').lastEnd(state) + claim.windowMs) end
 

@@ -26,7 +26,7 @@ function timeToFree(state: State, { rule, max }: Claim, permits: number, now: nu
 }
 
 function startGeneration(state: State): void {
-  lastGeneration = (lastGeneration % GENERATIONS) + 1
+  lastGeneration = (lastGeneration & (GENERATIONS - 1)) + 1
   state.generation = lastGeneration
   state.credited = 0
 }

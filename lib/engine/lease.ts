@@ -1,10 +1,12 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
+import type { Result } from '../algorithms/operation.js'
 import { InvalidOption, show, UnknownName } from '../options/errors.js'
 import { isRecord, readAmount } from '../options/validate.js'
 import { eachOf } from '../support/maybe-promise.js'
-import { type Charges, leadOf, refundAll } from './charge.js'
+import { Charge, type Charges, leadOf, refundAll } from './charge.js'
 import type { Reason } from './events.js'
+import { PolicyClaim } from './policy.js'
 
 /** What a policy answered. With several, it is the refusing or the tightest one. */
 export interface Decision {
@@ -37,19 +39,30 @@ export class ChargedLease implements Lease {
   readonly resetMs: number
   readonly retryAfterMs: number | undefined
   readonly reason: Reason | undefined
-  readonly #charges: Charges
+  /** The charges, or what it takes to make the only one. Most leases are never asked to do anything. */
+  #source: Charges | PolicyClaim
+  readonly #result: Result
 
-  constructor(charges: Charges) {
-    const lead = leadOf(charges)
-    const { refuses } = lead
-    this.allowed = !refuses
-    this.policy = lead.policy.name
-    this.max = lead.claim.max
-    this.remaining = lead.result.remaining
-    this.resetMs = lead.resetMs
-    this.retryAfterMs = refuses ? lead.retryAfterMs : undefined
-    this.reason = refuses ? lead.reason : undefined
-    this.#charges = charges
+  constructor(claim: PolicyClaim, result: Result, refusal: Reason | undefined, charges: Charges | undefined) {
+    this.allowed = refusal === undefined
+    this.policy = claim.policy.name
+    this.max = claim.max
+    this.remaining = result.remaining
+    this.resetMs = Math.max(result.emptyMs, result.blockedMs)
+    this.retryAfterMs = refusal === undefined || result.waitMs < 0 ? undefined : result.waitMs
+    this.reason = refusal
+    this.#source = charges ?? claim
+    this.#result = result
+  }
+
+  static of(charges: Charges): ChargedLease {
+    const { claim, result, refuses, reason } = leadOf(charges)
+    return new ChargedLease(claim, result, refuses ? reason : undefined, charges)
+  }
+
+  get #charges(): Charges {
+    if (this.#source instanceof PolicyClaim) this.#source = [new Charge(this.#source, this.#result, true)]
+    return this.#source
   }
 
   release(): void | Promise<void> {

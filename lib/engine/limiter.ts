@@ -69,7 +69,7 @@ export class PolicyLimiter implements Limiter<unknown> {
 
   async peek(key: unknown, options: Pick<AcquireOptions, 'cost' | 'max'> = {}): Promise<Decision> {
     const { cost, max } = validate(schemas.acquire, options, this.#place)
-    return { ...new ChargedLease(await peek(behindWaiters(this.#claims(key, cost, max), newcomer()))) }
+    return { ...ChargedLease.of(await peek(behindWaiters(this.#claims(key, cost, max), newcomer()))) }
   }
 
   async reset(key: unknown): Promise<void> {
@@ -145,10 +145,14 @@ function promiseOf(lease: Lease): Promise<Lease> {
 }
 
 function leaseFromResults(question: Question, results: readonly Result[]): Lease {
-  return leaseOf(chargesOf(question, results))
+  const claim = (question.claims as Claims)[0]!
+  const result = results[0]!
+  if (result.verdict !== 'allowed' || claim.rule.holds) return leaseOf(chargesOf(question, results))
+  claim.policy.allowed++
+  return new ChargedLease(claim, result, undefined, undefined)
 }
 
 function leaseOf(charges: Charges): Lease {
   record(charges)
-  return new ChargedLease(charges)
+  return ChargedLease.of(charges)
 }

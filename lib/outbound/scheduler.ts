@@ -146,7 +146,7 @@ export class Scheduler {
   }
 
   #start(call: Job, charges: Charges): unknown {
-    const lease = new ChargedLease(charges)
+    const lease = ChargedLease.of(charges)
     if (!lease.allowed) return this.#refuse(lease, charges)
     // A pause or an abort came while the permits were on their way.
     if (this.limits.pauses.hasStartedSince(call.pausesSeen, call.key) || call.signal?.aborted) {

@@ -52,7 +52,7 @@ export class Visit {
 
   get lease(): Lease | null {
     if (this.charges.length === 0) return null
-    this.knownLease ??= new ChargedLease(this.charges)
+    this.knownLease ??= ChargedLease.of(this.charges)
     return this.knownLease
   }
 

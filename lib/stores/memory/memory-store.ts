@@ -1,4 +1,4 @@
-import { apply } from '../../algorithms/decide.js'
+import { apply, applyToOne } from '../../algorithms/decide.js'
 import type { Claim, Operation, Result } from '../../algorithms/operation.js'
 import { emptyState, type State } from '../../algorithms/state.js'
 import { InvalidOption, show } from '../../options/errors.js'
@@ -80,7 +80,7 @@ export class MemoryStore implements Store {
     const slot = table.keys.get(claim.key)
     const now = table.clock()
     const state = table.load(slot, this.#scratch, now)
-    const results = apply([state], operation, now)
+    const results = applyToOne(state, operation, now)
     table.save(claim.key, slot, state, isRefusal(operation, results[0]), now)
     return results
   }

@@ -72,24 +72,26 @@ export class Slots {
     this.#pageOf(slot).words[markAt(slot)] = mark
   }
 
-  /** Returns the slot's own state object if it has one, else `scratch`, filled in. */
-  load(slot: number, hasLog: boolean, scratch: State): State {
+  /** Returns the slot's own state object if it has one, else `scratch`, filled in. Undefined if it has expired. */
+  load(slot: number, hasLog: boolean, scratch: State, now: number): State | undefined {
     const { words, expiries, extras } = this.#pageOf(slot)
+    const expiresAt = expiries[expiryAt(slot)]!
+    if (expiresAt <= now) return undefined
     const extra = extras?.[slot & IN_PAGE]
     if (extra !== undefined && !Array.isArray(extra)) return extra
+
     const at = (slot & IN_PAGE) * WORDS
-    const state = clear(scratch)
-    state.expiresAt = expiries[expiryAt(slot)]!
-    state.generation = words[at + GENERATION]!
-    if (state.expiresAt === Infinity) {
-      state.held = words[at + USED]!
-      return state
-    }
-    state.used = words[at + USED]!
-    state.carry = words[at + CARRY]!
-    state.stamp = state.expiresAt - words[at + SPAN]!
-    if (hasLog) state.log = extra ?? [state.stamp, state.used]
-    return state
+    const isHeld = expiresAt === Infinity
+    scratch.used = isHeld ? 0 : words[at + USED]!
+    scratch.held = isHeld ? words[at + USED]! : 0
+    scratch.stamp = isHeld ? 0 : expiresAt - words[at + SPAN]!
+    scratch.carry = words[at + CARRY]!
+    scratch.generation = words[at + GENERATION]!
+    scratch.expiresAt = expiresAt
+    scratch.blockedUntil = scratch.setAt = scratch.credited = scratch.carryWindowMs = 0
+    scratch.log = hasLog ? (extra ?? [scratch.stamp, scratch.used]) : undefined
+    scratch.holds = undefined
+    return scratch
   }
 
   save(slot: number, state: State, now: number): void {
@@ -124,14 +126,6 @@ export class Slots {
     this.#withRoom.add(page)
     return page
   }
-}
-
-/** Makes a state empty in place, so that a decision need not allocate one. */
-export function clear(state: State): State {
-  state.used = state.held = state.carry = state.carryWindowMs = state.credited = state.generation = 0
-  state.stamp = state.expiresAt = state.blockedUntil = state.setAt = 0
-  state.log = state.holds = undefined
-  return state
 }
 
 function isOrdinary(state: State, now: number): boolean {

@@ -1,8 +1,8 @@
-import type { State } from '../../algorithms/state.js'
+import { emptyState, type State } from '../../algorithms/state.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { KeyMap } from './key-map.js'
 import { Recency } from './recency.js'
-import { clear, type Slots } from './slots.js'
+import type { Slots } from './slots.js'
 
 /** When the store is full, plain keys go before those that were refused. Keys with holders or waiters are kept. */
 export const Standing = { plain: 0, refused: 1, kept: 2 } as const
@@ -47,11 +47,10 @@ export class Table {
 
   /** The result may be `scratch`. */
   load(slot: number | undefined, scratch: State, now: number): State {
-    const { slots } = this.#shelf
-    if (slot === undefined) return clear(scratch)
-    if (slots.expiryOf(slot) > now) return slots.load(slot, this.#hasLog, scratch)
-    this.#mark(slot, Standing.plain)
-    return clear(scratch)
+    if (slot === undefined) return emptyState()
+    const state = this.#shelf.slots.load(slot, this.#hasLog, scratch, now)
+    if (state === undefined) this.#mark(slot, Standing.plain)
+    return state ?? emptyState()
   }
 
   /** A key that was refused once keeps that standing until its state expires. */

@@ -33,23 +33,20 @@ local lastExpiry, lastExpiryText
 local function write(key, state, stored, storedEnd)
   local expiresAt = state.expiresAt
   if expiresAt <= now then return stored and call('DEL', key) end
-  local isSet = state.holds or state.blockedUntil > now
-  local hasExtras = isSet or state.credited or state.carryWindowMs
-  local hasTail = hasExtras or state.log or state.counted
+  local isSet = state.held > 0 or state.blockedUntil > now
 
   -- Within a fixed window only the count changes, and writing that alone takes a third of the time.
   -- A generation that this batch began is above `microseconds`.
-  if expiresAt == storedEnd and state.stamp == storedEnd and state.generation <= microseconds and not hasTail then
+  if expiresAt == storedEnd and state.stamp == storedEnd and state.generation <= microseconds and not isSet then
     return state.used ~= state.storedUsed and call('SETRANGE', key, '4', pack('<d', state.used))
   end
 
   local value = pack(HEAD, MARK, state.used, state.stamp, state.carry, state.generation, expiresAt)
-  if hasTail then
-    value = value
-      .. cmsgpack.pack(state.blockedUntil, state.counted or false, state.held, state.log or false, state.holds or false)
-  end
-  if hasExtras then
-    value = value .. cmsgpack.pack(isSet and state.setAt or false, state.credited or false, state.carryWindowMs or false)
+  if isSet or state.log or state.counted or state.credited or state.carryWindowMs then
+    value = value .. cmsgpack.pack(
+      state.blockedUntil, state.counted or false, state.held, state.log or false, state.holds or false,
+      isSet and state.setAt or false, state.credited or false, state.carryWindowMs or false
+    )
   end
   if value == stored then return end
   if expiresAt ~= lastExpiry then lastExpiry, lastExpiryText = expiresAt, string.format('%d', expiresAt) end

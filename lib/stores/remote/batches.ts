@@ -3,7 +3,8 @@ import type { Operation, Result } from '../../algorithms/operation.js'
 /** An operation, and who waits for its results. */
 export interface Job {
   readonly operation: Operation
-  resolve(results: readonly Result[]): void
+  /** `next` is the operation after it in its batch, whose results are newer still. */
+  resolve(results: readonly Result[], next: Operation | undefined): void
   reject(error: Error): void
 }
 

@@ -97,10 +97,10 @@ export class RemoteStore implements Store {
     return new Promise((resolve, reject) => {
       this.#shardOf(question.claims[0]!).submit({
         operation,
-        resolve: (results) => {
+        resolve: (results, next) => {
           const granted = isGranted(question, results)
           if (isWhole && question.kind === 'take') this.#refusals.learn(question.claims, results, granted)
-          this.#fallback.remember(question, results, granted)
+          if (operation !== question || !supersedes(next, question)) this.#fallback.remember(question, results, granted)
           resolve(granted && operation !== question ? this.#noteHolds(operation.claims, results) : results)
         },
         reject: (outage) =>
@@ -168,6 +168,13 @@ export class RemoteStore implements Store {
     this.#holders.renewAll()
     if (this.#shards.every((shard) => shard.outage === undefined)) this.#events.emit({ state: 'up' })
   }
+}
+
+/** Whether the next take's result says all that this one's does. It saves much on a key that is in great demand. */
+function supersedes(next: Operation | undefined, { claims }: Question): boolean {
+  if (next?.kind !== 'take' || claims.length > 1) return false
+  const { key, rule, space } = next.claims[0]!
+  return key === claims[0]!.key && rule === claims[0]!.rule && space === claims[0]!.space
 }
 
 function needsHolder({ rule, holder }: Claim): boolean {

@@ -38,6 +38,8 @@ export class Shard {
   /** Amendments that wait for the outage to end. */
   readonly #kept: { amendment: Amendment; since: number }[] = []
   #heardAt = 0
+  /** The last batch had several jobs, so the next job is unlikely to come alone. */
+  #isBusy = false
   #isFlushDue = false
   #isProbing = false
 
@@ -60,16 +62,20 @@ export class Shard {
       return
     }
     const hasFullBatch = this.#batches.add(job, this.#now)
-    if (this.#batches.sent.size === 0) this.#flush(false)
+    if (this.#batches.sent.size === 0 && !this.#isBusy) this.#flush(false)
     else if (hasFullBatch) this.#flush(true)
-    if (this.#isFlushDue || this.#batches.waiting.length === 0) return
-    this.#isFlushDue = true
-    setImmediate(this.#flushDue)
+    this.#flushSoon()
   }
 
   /** For an operation whose results nobody needs. */
   send(operation: Operation): void {
     this.submit({ operation, resolve: ignore, reject: ignore })
+  }
+
+  #flushSoon(): void {
+    if (this.#isFlushDue || this.#batches.waiting.length === 0) return
+    this.#isFlushDue = true
+    setImmediate(this.#flushDue)
   }
 
   readonly #flushDue = (): void => {
@@ -107,8 +113,11 @@ export class Shard {
       this.#onError(batch, new StoreMisconfigured('its backend did not return one result for each claim'))
     } else if (this.#batches.sent.delete(batch)) {
       this.#context.onProgress()
-      for (let index = 0; index < jobs.length; index++) jobs[index]!.resolve(results[index]!)
-      this.#flush(false)
+      this.#isBusy = jobs.length > 1
+      for (let index = 0; index < jobs.length; index++)
+        jobs[index]!.resolve(results[index]!, jobs[index + 1]?.operation)
+      this.#flush(true)
+      this.#flushSoon()
     } else {
       for (let index = 0; index < jobs.length; index++) this.#giveBack(jobs[index]!.operation, results[index]!)
     }
