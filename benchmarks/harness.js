@@ -9,7 +9,7 @@ const FILE = fileURLToPath(import.meta.url)
 
 /** Starts `subjects/<subject>.js`, whose default export takes `args` and returns the function that runs one round. */
 export async function start(subject, args) {
-  const child = fork(FILE, [subject, JSON.stringify(args)], { execArgv: ['--expose-gc'] })
+  const child = fork(FILE, [subject, JSON.stringify(args)], { execArgv: ['--expose-gc', '--no-warnings'] })
   const exited = once(child, 'exit')
   const died = exited.then(() => Promise.reject(new Error(`${subject} ${JSON.stringify(args)} ended early`)))
   const answer = async () => (await Promise.race([once(child, 'message'), died]))[0]

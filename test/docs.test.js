@@ -62,7 +62,7 @@ t.test('links lead somewhere', async (t) => {
   for (const page of pages) {
     for (const [, path, anchor] of read(page).matchAll(/\]\(([^)#:]+)(?:#([^)]+))?\)/g)) {
       const target = join(dirname(page), path)
-      const heading = new RegExp(`^#+ ${anchor?.replaceAll('-', ' ')}$`, 'im')
+      const heading = new RegExp(`^#+ ${anchor?.replaceAll('-', '[- ]')}$`, 'im')
       t.ok(existsSync(target) && (!anchor || heading.test(read(target))), `${page}: ${path}`)
     }
   }

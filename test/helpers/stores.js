@@ -65,12 +65,14 @@ export async function onOurClock(client, edit = (script) => script) {
       }
     },
     async idle() {
+      let callsBefore
       do {
+        callsBefore = clocked.calls
         await Promise.allSettled(pending)
         // One turn for a reply's consequences, and one for the batch that they start.
         await turn()
         await turn()
-      } while (pending.size > 0)
+      } while (pending.size > 0 || clocked.calls > callsBefore)
     }
   }
   return clocked

@@ -36,9 +36,10 @@ export class Holders {
   }
 
   add(claim: Claim, holder: Holder): void {
-    const partition = partitionOf(claim)
+    const copy = ownCopy(claim)
+    const partition = partitionOf(copy)
     const holds = this.#byPartition.get(partition) ?? new Map<Holder, Hold>()
-    const hold = holds.get(holder) ?? { claim: ownCopy(claim), permits: 0 }
+    const hold = holds.get(holder) ?? { claim: copy, permits: 0 }
     hold.permits += claim.cost
     this.#byPartition.set(partition, holds.set(holder, hold))
     this.#renewLater(holder.leaseMs)

@@ -42,7 +42,8 @@ export class RefusalCache {
     for (const [index, claim] of claims.entries()) {
       const partition = partitionOf(claim)
       if (this.#amending.has(partition) || !(isRefused || this.#entries.has(partition))) continue
-      this.#entries.set(partition, { claim: ownCopy(claim), result: results[index]!, heardAt })
+      const copy = ownCopy(claim)
+      this.#entries.set(partitionOf(copy), { claim: copy, result: results[index]!, heardAt })
     }
   }
 
