@@ -14,6 +14,11 @@ declare module 'fastify' {
     readonly rateLimit: Lease | null
     /** The caller's address as limits see it: an IPv4 address, an IPv6 subnet, or `'unknown'`. */
     readonly rateLimitAddress: string
+    /**
+     * Checks policies from inside a handler, and sets the headers. A refusal is thrown as `FST_RATE_LIMITED`.
+     * Resolves with `null` if none of them applies.
+     */
+    checkRateLimit(selection: Selection): Promise<Lease | null>
   }
 
   interface FastifyContextConfig {

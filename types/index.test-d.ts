@@ -49,8 +49,12 @@ app.useRateLimit(false).rateLimits.limiter('env').peek({ user: 1 })
 app.get('/', { config: { rateLimit: true } }, () => '')
 // @ts-expect-error an option of another algorithm
 app.get('/', { config: { rateLimit: { max: 1, timeWindow: 1, refill: 1 } } }, () => '')
-// @ts-expect-error max belongs in a policy
-app.register(rateLimitPlugin, { max: 1 })
+app.register(rateLimitPlugin, { max: 1, timeWindow: '1m', global: false, headers: 'ratelimit' })
+app.get('/', { config: { rateLimit: { max: 1 } } }, async (request) =>
+  exactly<Lease | null>()(await request.checkRateLimit('a'))
+)
+// @ts-expect-error algorithm belongs in a policy
+app.register(rateLimitPlugin, { algorithm: 'token-bucket' })
 
 export const wrong: PolicyOptions[] = [
   // @ts-expect-error refill belongs to the token bucket

@@ -38,7 +38,7 @@ function isSureToWait(claims: Claims, call: Call): boolean {
     return false
   }
   const waitsOutAll =
-    queue.settings.waitsOut.includes('blocked') && claims.every(({ policy }) => policy.queue === queue)
+    queue.settings.waitsOut({ reason: 'blocked', waitMs: 0 }) && claims.every(({ policy }) => policy.queue === queue)
   return waitsOutAll && queue.hasRoomFor(claim) && !claims.some(canNeverPass)
 }
 

@@ -57,7 +57,7 @@ export function claimsOn(queue: Queue, claims: Claims): Claims {
 /** The refusal to wait for: the longest, and `preferred`'s if it has one. Undefined if one of them cannot be waited for. */
 export function refusalToWaitFor(charges: Charges, preferred?: Queue): Charge | undefined {
   const refusals = charges.filter(({ refuses }) => refuses)
-  if (!refusals.every(({ policy, reason }) => policy.queue?.settings.waitsOut.includes(reason!))) return undefined
+  if (!refusals.every((refusal) => refusal.policy.queue?.settings.waitsOut(refusal))) return undefined
   const own = refusals.filter(({ policy }) => policy.queue === preferred)
   const candidates = own.length > 0 ? own : refusals
   return candidates.reduce<Charge | undefined>((a, b) => (a === undefined || b.waitMs > a.waitMs ? b : a), undefined)

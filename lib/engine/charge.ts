@@ -1,4 +1,4 @@
-import { type Amendment, type Result, UNCOUNTED, uncounted } from '../algorithms/operation.js'
+import { type Amendment, type Result, UNCOUNTED, UNKNOWN_WAIT, uncounted } from '../algorithms/operation.js'
 import { andThen, eachOf, ignore, type MaybePromise } from '../support/maybe-promise.js'
 import { Timer } from '../support/timers.js'
 import { isOurFault, type Reason } from './events.js'
@@ -51,8 +51,11 @@ export class Charge {
     return this.result.at !== UNCOUNTED
   }
 
+  /** Where only unfinished attempts fill the limit, nobody knows how long that will last. */
   get waitMs(): number {
-    return this.result.waitMs
+    const { verdict, used, waitMs } = this.result
+    const isOpen = verdict === 'limit' && this.policy.blocksOn === 'outcome' && used + this.claim.cost <= this.claim.max
+    return isOpen ? UNKNOWN_WAIT : waitMs
   }
 
   /** Until the whole quota is back. */
@@ -73,7 +76,7 @@ export class Charge {
     this.status = policy.isConcurrency ? 'none' : 'spent'
     this.#endHold()
     const released = this.#pay('release', amount, blockMs)
-    if (amount < claim.cost) policy.wake(claim)
+    if (amount < claim.cost || policy.blocksOn === 'outcome') policy.wake(claim)
     return released
   }
 

@@ -43,21 +43,21 @@ export class ChargedLease implements Lease {
   #source: Charges | PolicyClaim
   readonly #result: Result
 
-  constructor(claim: PolicyClaim, result: Result, refusal: Reason | undefined, charges: Charges | undefined) {
+  constructor(claim: PolicyClaim, result: Result, refusal: Charge | undefined, charges: Charges | undefined) {
     this.allowed = refusal === undefined
     this.policy = claim.policy.name
     this.max = claim.max
     this.remaining = result.remaining
     this.resetMs = Math.max(result.emptyMs, result.blockedMs)
-    this.retryAfterMs = refusal === undefined || result.waitMs < 0 ? undefined : result.waitMs
-    this.reason = refusal
+    this.retryAfterMs = refusal?.retryAfterMs
+    this.reason = refusal?.reason
     this.#source = charges ?? claim
     this.#result = result
   }
 
   static of(charges: Charges): ChargedLease {
-    const { claim, result, refuses, reason } = leadOf(charges)
-    return new ChargedLease(claim, result, refuses ? reason : undefined, charges)
+    const lead = leadOf(charges)
+    return new ChargedLease(lead.claim, lead.result, lead.refuses ? lead : undefined, charges)
   }
 
   get #charges(): Charges {

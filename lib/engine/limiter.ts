@@ -154,5 +154,7 @@ function leaseFromResults(question: Question, results: readonly Result[]): Lease
 
 function leaseOf(charges: Charges): Lease {
   record(charges)
+  // A call that is no request has no outcome to wait for.
+  if (charges[0]!.policy.blocksOn === 'outcome') charges[0]!.release()
   return ChargedLease.of(charges)
 }

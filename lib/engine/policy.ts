@@ -5,6 +5,7 @@ import type { Shape } from '../options/limit.js'
 import type { StoreErrorMode } from '../options/schemas.js'
 import type { Engine } from './engine.js'
 import type { Reason, Tallies } from './events.js'
+import type { Holdup } from './queue/line.js'
 import { Queue, wakeQueues } from './queue/queue.js'
 
 /** Validated options, as far as the engine needs them. */
@@ -34,6 +35,7 @@ export interface PolicyStats {
 
 const DEFAULT_MAX_HOLD_MS = 300_000
 const DEFAULT_MAX_WAIT_MS = 30_000
+const OUTCOME_QUEUE: NonNullable<PolicySpec['queue']> = { limit: 10_000, maxWait: 3000 }
 
 /** A named limit. It owns its numbers, and keeps its tallies. */
 export class Policy implements Tallies {
@@ -118,16 +120,18 @@ export class Policy implements Tallies {
   #define(spec: PolicySpec, id: string): void {
     const { holdsUntil, shadow, onStoreError } = spec
     this.spec = spec
-    this.rule = compileRule(id, spec, { holds: !!holdsUntil, shadow, queued: !!this.queue, onStoreError })
+    const queued = this.queue !== undefined && (holdsUntil !== 'outcome' || spec.queue !== undefined)
+    this.rule = compileRule(id, spec, { holds: holdsUntil !== undefined, shadow, queued, onStoreError })
     this.#refundable = [...this.#refundable.slice(-100), this.rule]
   }
 }
 
-/** A shadow policy delays nobody. */
-function queueOf(engine: Engine, name: string, { queue, shadow }: PolicySpec): Queue | undefined {
-  if (queue === undefined || shadow) return undefined
-  const { limit, order = 'oldest-first', maxWait: maxWaitMs = DEFAULT_MAX_WAIT_MS } = queue
-  return new Queue(engine, { name, owner: 'policy', limit, unit: 'permits', order, maxWaitMs, waitsOut: ['limit'] })
+/** A shadow policy delays nobody. One that counts outcomes lets a call wait briefly for those that are still open. */
+function queueOf(engine: Engine, name: string, { queue, shadow, holdsUntil }: PolicySpec): Queue | undefined {
+  if (shadow || (queue === undefined && holdsUntil !== 'outcome')) return undefined
+  const { limit, order = 'oldest-first', maxWait = DEFAULT_MAX_WAIT_MS } = queue ?? OUTCOME_QUEUE
+  const waitsOut = ({ reason, waitMs }: Holdup): boolean => reason === 'limit' && (queue !== undefined || waitMs < 0)
+  return new Queue(engine, { name, owner: 'policy', limit, unit: 'permits', order, maxWaitMs: maxWait, waitsOut })
 }
 
 /** A claim that remembers its policy. To a store it is plain data, as the rest is private. */

@@ -108,7 +108,7 @@ export class Scheduler {
       unit: 'calls',
       order: 'oldest-first',
       maxWaitMs: options.queue?.maxWait ?? Infinity,
-      waitsOut: ['limit', 'blocked', 'store-unavailable']
+      waitsOut: ({ reason }) => reason !== 'too-costly'
     })
     this.limits = new Limits(this.queue, names, this.place, options.spread ?? false)
     this.limits.define(options.limits)

@@ -8,7 +8,7 @@ import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import { addressMatcher, addressNormaliser, NO_ADDRESS } from './address.js'
 import type { Diagnostics } from './diagnostics.js'
 import type { Settings } from './options.js'
-import type { RoutePolicy } from './route-policy.js'
+import { hasFunctions, type RoutePolicy } from './route-policy.js'
 
 /** A partition of a route's policy: a user, an address, or what its `partitionBy` function returns. */
 export type PartitionKey = string | number | { user: string | number } | { ip: string } | undefined
@@ -20,9 +20,11 @@ export class Callers {
   readonly #identify: Settings['identify']
   readonly #normalise: (ip: string | undefined) => string
   readonly #diagnostics: Diagnostics
+  #hasUsers: boolean
 
   constructor({ identify, ipv6Subnet = 56, allowList }: Settings, diagnostics: Diagnostics) {
     this.#identify = identify
+    this.#hasUsers = identify !== undefined
     this.#normalise = addressNormaliser(ipv6Subnet)
     this.#diagnostics = diagnostics
     this.exemptsByFunction = typeof allowList === 'function'
@@ -42,42 +44,31 @@ export class Callers {
   }
 
   isIdentified(request: FastifyRequest): boolean {
-    return !isNobody(this.#identify === undefined ? userOf(request) : this.#identify(request))
+    try {
+      return !isNobody(this.#identify === undefined ? this.#userOf(request) : this.#identify(request))
+    } catch {
+      // `request.user.id` fails before authentication. If it still does at the check, that reports it.
+      return false
+    }
   }
 
-  /** The application shows signs of having users. */
-  expectsIdentity(request: FastifyRequest): boolean {
-    return this.#identify !== undefined || 'user' in request || this.#diagnostics.hasSeenLateIdentity
-  }
-
-  /** For a policy without functions. */
-  claimFor(routePolicy: RoutePolicy, request: FastifyRequest): PolicyClaim {
-    return this.#locate(routePolicy, request, undefined, undefined, routePolicy.cost as number)
+  /** The application passes `identify`, decorates `user`, or has been seen to set it. */
+  hasUsers(request: FastifyRequest): boolean {
+    return this.#hasUsers || 'user' in request
   }
 
   /** Undefined if the policy skips the request. A promise only if one of the policy's functions returns one. */
-  computeClaim(routePolicy: RoutePolicy, request: FastifyRequest): MaybePromise<PolicyClaim | undefined> {
-    const { policy, skip, partitionBy, max, cost, place } = routePolicy
-    return andThen(skip?.(request), (isSkipped) => {
-      if (isSkipped) return undefined
-      return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
-        andThen(policy.spec.max ?? max!(request), (limit) =>
-          andThen(typeof cost === 'function' ? cost(request) : cost, (permits) =>
-            this.#locate(
-              routePolicy,
-              request,
-              key,
-              policy.spec.max === undefined ? readAmount(limit, place, 'max') : undefined,
-              readAmount(permits, place, 'cost')
-            )
-          )
-        )
-      )
-    })
+  claimFor(
+    routePolicy: RoutePolicy,
+    request: FastifyRequest,
+    isAnswered: boolean
+  ): MaybePromise<PolicyClaim | undefined> {
+    if (hasFunctions(routePolicy)) return this.#computeClaim(routePolicy, request, isAnswered)
+    return this.#locate(routePolicy, request, undefined, undefined, routePolicy.cost as number, isAnswered)
   }
 
   /** Reads the keys of `app.rateLimits.limiter(name)`. A key that no request could have is an error. */
-  locator({ partitionBy, place }: RoutePolicy): Locate {
+  locator({ partitionBy, policy: { place } }: RoutePolicy): Locate {
     const isCustom = typeof partitionBy === 'function'
     const expected = {
       identity: 'it partitions by identity, so the key must be { user: id } or { ip: address }',
@@ -104,20 +95,49 @@ export class Callers {
     }
   }
 
+  #computeClaim(
+    routePolicy: RoutePolicy,
+    request: FastifyRequest,
+    isAnswered: boolean
+  ): MaybePromise<PolicyClaim | undefined> {
+    const { policy, skip, partitionBy, max, cost } = routePolicy
+    const { place } = policy
+    return andThen(skip?.(request), (isSkipped) => {
+      if (isSkipped) return undefined
+      return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
+        andThen(policy.spec.max ?? max!(request), (limit) =>
+          andThen(typeof cost === 'function' ? cost(request) : cost, (permits) => {
+            const ownMax = policy.spec.max === undefined ? readAmount(limit, place, 'max') : undefined
+            return this.#locate(routePolicy, request, key, ownMax, readAmount(permits, place, 'cost'), isAnswered)
+          })
+        )
+      )
+    })
+  }
+
   #locate(
-    { policy, partitionBy, place }: RoutePolicy,
+    { policy, partitionBy }: RoutePolicy,
     request: FastifyRequest,
     key: unknown,
     max: number | undefined,
-    cost: number
+    cost: number,
+    isAnswered: boolean
   ): PolicyClaim {
+    const { place } = policy
     if (partitionBy === 'none') return policy.claim(Space.everyone, '', cost, max)
     if (key !== undefined) return policy.claim(Space.custom, readKey(key, place, "partitionBy's result"), cost, max)
-    if (partitionBy === 'identity') {
-      const identity = this.#identify === undefined ? idOf(userOf(request), place) : this.#identify(request)
+    // An `identify` that fails without a user must not make a 401 free.
+    if (partitionBy === 'identity' && (!isAnswered || this.isIdentified(request))) {
+      const identity = this.#identify === undefined ? idOf(this.#userOf(request), place) : this.#identify(request)
       if (!isNobody(identity)) return policy.claim(Space.user, readKey(identity, place, 'the identity'), cost, max)
     }
     return policy.claim(Space.address, this.addressOf(request), cost, max)
+  }
+
+  #userOf(request: FastifyRequest): unknown {
+    const { user } = request as { user?: unknown }
+    if (user !== undefined) this.#hasUsers = true
+    return user
   }
 
   #ipOf(request: FastifyRequest): string | undefined {
@@ -125,10 +145,6 @@ export class Callers {
     this.#diagnostics.checkProxy(request, ip)
     return ip
   }
-}
-
-function userOf(request: FastifyRequest): unknown {
-  return (request as { user?: unknown }).user
 }
 
 /** `decorateRequest('user', '')` is a common way to say "nobody yet". */

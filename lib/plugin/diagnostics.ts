@@ -1,13 +1,15 @@
-import type { FastifyBaseLogger, FastifyRequest } from 'fastify'
+import type { FastifyInstance, FastifyRequest } from 'fastify'
 import { announce } from '../listeners/log.js'
 
 const WARNINGS = {
   FST_RATE_UNTRUSTED_PROXY:
-    "A request has a forwarded address that Fastify does not use, so all callers behind that proxy share one quota. Set Fastify's trustProxy to the proxies' addresses (a number trusts nobody), and have them send X-Forwarded-For",
+    "A request has a forwarded address that Fastify does not use, so all callers behind that proxy share one quota. Set Fastify's trustProxy to the proxies' addresses, not their number, and have them send X-Forwarded-For",
   FST_RATE_PERMISSIVE_PROXY:
     "Fastify's trustProxy trusts every hop, so a caller can choose its address and escape its limit. Set it to the proxies' addresses",
   FST_RATE_LATE_IDENTITY:
-    "A caller was identified after onRequest, so its request was counted twice over to get the right quota. Set hook: 'preHandler' on the policy to save that work"
+    'request.user was set inside the handler, as a NestJS guard does. That is after the check, so users share the quota of their address. Authenticate in a hook, or call await request.checkRateLimit(policy) once the user is set',
+  FST_RATE_NO_LIMITS:
+    "Nothing selects a policy, so no request is limited. Pass { max: 100, timeWindow: '1 minute' } to the plugin, or give routes a config.rateLimit"
 }
 
 const FIRST_REQUESTS = 1000
@@ -17,22 +19,26 @@ const SAMPLE = 61
 const STRANGER = '203.0.113.1'
 const FORGED = '192.0.2.1'
 
+/** A deployment mistake shows in all traffic, so a sample of it is enough. */
+function isSampled(count: number): boolean {
+  return count <= FIRST_REQUESTS || count % SAMPLE === 0
+}
+
 /** Logs, once each, the deployment mistakes that only traffic shows. */
 export class Diagnostics {
-  hasSeenLateIdentity = false
-  readonly #log: FastifyBaseLogger
+  readonly #app: FastifyInstance
   readonly #said = new Set<string>()
-  #requests = 0
+  #proxyChecks = 0
+  #identityChecks = 0
   #hasProbedTrust = false
   #isDoneWithProxies = false
 
-  constructor(log: FastifyBaseLogger) {
-    this.#log = log
+  constructor(app: FastifyInstance) {
+    this.#app = app
   }
 
   checkProxy(request: FastifyRequest, ip: string | undefined): void {
-    // A deployment mistake shows in all traffic, so a sample of it is enough.
-    if (this.#isDoneWithProxies || (++this.#requests > FIRST_REQUESTS && this.#requests % SAMPLE !== 0)) return
+    if (this.#isDoneWithProxies || !isSampled(++this.#proxyChecks)) return
     const { headers, socket } = request.raw
     const forwarded = headers['x-forwarded-for'] ?? headers.forwarded ?? headers['x-real-ip']
     if (forwarded === undefined) return
@@ -49,8 +55,16 @@ export class Diagnostics {
     }
   }
 
+  /** For an application in which no selection was seen. Routes that were declared before the plugin show only in print. */
+  checkForLimits(): void {
+    if (!this.#app.printRoutes({ includeMeta: ['config'] }).includes('rateLimit')) this.#warn('FST_RATE_NO_LIMITS')
+  }
+
+  wantsIdentitySample(): boolean {
+    return isSampled(++this.#identityChecks) && !this.#said.has('FST_RATE_LATE_IDENTITY')
+  }
+
   lateIdentity(): void {
-    this.hasSeenLateIdentity = true
     this.#warn('FST_RATE_LATE_IDENTITY')
   }
 
@@ -62,6 +76,6 @@ export class Diagnostics {
   #warn(code: keyof typeof WARNINGS): void {
     if (this.#said.has(code)) return
     this.#said.add(code)
-    announce([this.#log], 'warn', code, WARNINGS[code])
+    announce([this.#app.log], 'warn', code, WARNINGS[code])
   }
 }

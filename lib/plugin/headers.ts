@@ -1,12 +1,21 @@
 import type { FastifyReply } from 'fastify'
 import { windowEnd } from '../algorithms/fixed-window.js'
 import type { Rule } from '../algorithms/rule.js'
-import { type Charge, type Claims, leadOf } from '../engine/charge.js'
+import { type Charge, type Charges, leadOf } from '../engine/charge.js'
+import type { Internals } from './fastify-internals.js'
 import type { Settings } from './options.js'
-import { headersOf } from './route-context.js'
+import { policyOf } from './route-policy.js'
+
+type Style = NonNullable<Settings['headers']>
 
 const X_NAMES = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset']
 const IETF_NAMES = ['ratelimit-policy', 'ratelimit']
+const NAMES: Record<Exclude<Style, false>, string[]> = {
+  'x-ratelimit': X_NAMES,
+  ratelimit: ['ratelimit-limit', 'ratelimit-remaining', 'ratelimit-reset'],
+  ietf: IETF_NAMES,
+  both: [...X_NAMES, ...IETF_NAMES]
+}
 const EXPOSE = 'access-control-expose-headers'
 const LARGEST_STRUCTURED_INTEGER = 999_999_999_999_999
 
@@ -16,39 +25,53 @@ export function seconds(ms: number): number {
 }
 
 export class QuotaHeaders {
-  readonly #sendsX: boolean
-  readonly #sendsIetf: boolean
+  readonly #style: Style
+  readonly #internals: Internals
   readonly #names: string[]
   readonly #exposed: string
   readonly #quotas = new WeakMap<Rule, { name: string; max: number; text: string }>()
 
-  constructor(style: Settings['headers'] = 'x-ratelimit') {
-    this.#sendsX = style === 'x-ratelimit' || style === 'both'
-    this.#sendsIetf = style === 'ietf' || style === 'both'
-    this.#names = [...(this.#sendsX ? X_NAMES : []), ...(this.#sendsIetf ? IETF_NAMES : [])]
+  constructor(style: Style | undefined = 'x-ratelimit', internals: Internals) {
+    this.#style = style
+    this.#internals = internals
+    this.#names = style ? NAMES[style] : []
     this.#exposed = [...this.#names, 'retry-after'].join(', ')
   }
 
-  write(reply: FastifyReply, charges: readonly Charge[]): void {
+  write(reply: FastifyReply, charges: Charges): void {
+    const style = this.#style
     const lead = leadOf(charges)
-    const headers = headersOf(reply)
+    const headers = this.#internals.headersOf(reply)
     const { retryAfterMs } = lead
     if (retryAfterMs !== undefined) headers['retry-after'] = `${seconds(retryAfterMs)}`
-    if (!isReported(lead)) return
-    if (this.#sendsX) {
-      headers['x-ratelimit-limit'] = `${lead.claim.max}`
-      headers['x-ratelimit-remaining'] = `${lead.result.remaining}`
-      if (!lead.policy.isConcurrency || lead.resetMs > 0) headers['x-ratelimit-reset'] = `${seconds(lead.resetMs)}`
+    if (lead.refuses && !lead.isCounted) return
+    const isPlain = lead.isCounted && policyOf(lead).shows === 'first'
+    const shown = isPlain ? lead : chargeToShow(charges)
+    if (shown === undefined) return
+
+    const { claim, result, policy, resetMs } = shown
+    const hasReset = resetMs > 0 || !policy.isConcurrency
+    if (style === 'x-ratelimit' || style === 'both') {
+      headers['x-ratelimit-limit'] = `${claim.max}`
+      headers['x-ratelimit-remaining'] = `${result.remaining}`
+      if (hasReset) headers['x-ratelimit-reset'] = `${seconds(resetMs)}`
+    } else if (style === 'ratelimit') {
+      headers['ratelimit-limit'] = `${claim.max}`
+      headers['ratelimit-remaining'] = `${result.remaining}`
+      if (hasReset) headers['ratelimit-reset'] = `${seconds(resetMs)}`
     }
-    if (this.#sendsIetf) this.#writeIetf(headers, charges, lead)
+    if (style === 'ietf' || style === 'both') this.#writeIetf(headers, charges, lead)
   }
 
-  /** Removing a header is slow, so it is left where the `next` charges are sure to replace it. */
-  clear(reply: FastifyReply, next: Claims): void {
-    const replaces = ({ rule, policy }: Claims[number]): boolean =>
-      !policy.isConcurrency && !rule.shadow && rule.onStoreError === 'local'
-    if (next.length > 0 && next.every(replaces)) return
+  clear(reply: FastifyReply): void {
     for (const name of this.#names) reply.removeHeader(name)
+  }
+
+  /** For middleware that answers on the raw response, which Fastify's headers do not reach. */
+  copyToRaw(reply: FastifyReply): void {
+    const headers = this.#internals.headersOf(reply)
+    for (const name of this.#names)
+      if (name in headers && !reply.raw.headersSent) reply.raw.setHeader(name, headers[name]!)
   }
 
   /** Where the application lets another origin read a response, it may read the quota too. */
@@ -60,7 +83,7 @@ export class QuotaHeaders {
   }
 
   /** The format of draft-ietf-httpapi-ratelimit-headers-10. */
-  #writeIetf(headers: Record<string, string>, charges: readonly Charge[], lead: Charge): void {
+  #writeIetf(headers: Record<string, string>, charges: Charges, lead: Charge): void {
     // Retry-After may not be earlier than any t.
     const latestMs = lead.retryAfterMs ?? Infinity
     let policies = ''
@@ -94,7 +117,14 @@ export class QuotaHeaders {
 }
 
 function isReported(charge: Charge): boolean {
-  return charge.isCounted && !charge.policy.isShadow
+  return charge.isCounted && policyOf(charge).shows !== 'never'
+}
+
+/** The one charge that three headers can show. A guard or a concurrency limit is not what a customer calls a quota. */
+function chargeToShow(charges: Charges): Charge | undefined {
+  const reported = charges.filter(isReported)
+  const foremost = reported.filter((charge) => charge.refuses || policyOf(charge).shows === 'first')
+  return reported.length === 0 ? undefined : leadOf(foremost.length > 0 ? foremost : reported)
 }
 
 function structured(integer: number): number {

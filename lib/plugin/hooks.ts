@@ -1,85 +1,166 @@
+import { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Lease } from '../engine/lease.js'
-import { LateIdentityVisit } from './late-identity.js'
-import { Plan } from './plan.js'
-import type { Registry } from './registry.js'
+import { InvalidSetup } from '../options/errors.js'
 import {
-  contextOf,
   type Done,
-  findContextKey,
   type Hook,
-  prependSendHook,
-  type RouteContext,
-  type SendDone
-} from './route-context.js'
+  type Internals,
+  ownContext,
+  type PayloadHook,
+  type RouteContext
+} from './fastify-internals.js'
+import { findMiddleware } from './middleware.js'
+import type { Plan } from './plan.js'
 import { Stage } from './route-policy.js'
 import type { Selections } from './selections.js'
-import { type Services, Visit } from './visit.js'
+import { isPreflight, type Services, Visit } from './visit.js'
+import { onResponseEnd } from './watch-reply.js'
 
 const VISIT = Symbol('rateLimit.visit')
-const PLAN = Symbol('rateLimit.plan')
+const REPLY = Symbol('rateLimit.reply')
+const ROUTE = Symbol('rateLimit.route')
 
-type Visited = FastifyRequest & { [VISIT]?: Visit }
-type Planned = RouteContext & { [PLAN]?: Plan }
+/** A request on a route without limits has no visit, and keeps its reply in case its handler checks one. */
+type Visited = FastifyRequest & { [VISIT]?: Visit; [REPLY]?: FastifyReply }
 
-export function leaseOf(request: FastifyRequest): Lease | null {
-  return (request as Visited)[VISIT]?.lease ?? null
+interface Route {
+  readonly plan: Plan
+  /** What the entry hook checks itself, as none of the application's hooks has to come between. */
+  readonly entryStage: Stage | undefined
+  readonly hasMiddleware: boolean
+  /** The application's hooks may answer before the last check. */
+  readonly mayAnswerFirst: boolean
 }
 
-function beforeSend(request: Visited, _reply: FastifyReply, payload: unknown, done: SendDone): void {
-  const visit = request[VISIT]
-  if (visit instanceof LateIdentityVisit && visit.isWaiting()) visit.beforeSend(payload, done)
-  else done(null, payload)
+export function visitOf(request: FastifyRequest): Visit | undefined {
+  return (request as Visited)[VISIT]
 }
 
 /**
- * The one hook that every route has. On a route's first request it adds the hooks that the route's limits need,
- * behind the application's own. After that it is only the plan's entry stage.
+ * The two hooks that every route starts with. Its first request gives it the hooks that its limits need, behind the
+ * application's own, and takes away what it does not need.
  */
-export function entryHook(services: Services, registry: Registry, selections: Selections): Hook {
-  let contextKey: symbol | undefined
+export class Hooks {
+  readonly #services: Services
+  readonly #selections: Selections
+  readonly #internals: Internals
 
-  const check = (plan: Plan, stage: Stage, request: Visited, reply: FastifyReply, done: Done): void => {
-    request[VISIT] ??=
-      plan.identityUntil === undefined
-        ? new Visit(plan, services, request, reply)
-        : new LateIdentityVisit(plan, services, request, reply)
-    request[VISIT].check(stage, done)
+  constructor(services: Services, selections: Selections, internals: Internals) {
+    this.#services = services
+    this.#selections = selections
+    this.#internals = internals
   }
 
-  const prepare = (context: Planned): Plan => {
-    const own = selections.of(context)
-    const plan = new Plan(selections.global, own, registry.named.values(), context, services.callers.exemptsByFunction)
-    const hookFor =
-      (stage: Stage): Hook =>
-      (request, reply, done) => {
-        // callNotFound() brings another route's request through the 404 route's preHandler hooks.
-        if (stage === Stage.preHandler && (contextOf(request, contextKey!) as Planned) !== context) done()
-        else check(plan, stage, request, reply, done)
-      }
-    for (const stage of plan.stages) {
-      if (stage === plan.entryStage) continue
-      if (stage === Stage.onRequest) context.onRequest.push(hookFor(stage))
-      if (stage === Stage.preValidation) context.preValidation = [...(context.preValidation ?? []), hookFor(stage)]
-      if (stage === Stage.preHandler) context.preHandler = [...(context.preHandler ?? []), hookFor(stage)]
+  onRequest(request: Visited, reply: FastifyReply, done: Done): void {
+    const { plan, entryStage, hasMiddleware, mayAnswerFirst } = this.#routeOf(request)
+    if (plan.lastStage === undefined) {
+      request[REPLY] = reply
+      done()
+      return
     }
-    if (plan.identityUntil !== undefined) prependSendHook(context, beforeSend)
-    if (plan.followsOutcome) {
-      const { handler } = context
-      context.handler = (request: Visited, reply) =>
-        request[VISIT]?.plan === plan ? request[VISIT].runHandler(handler) : handler(request, reply)
-    }
-    context[PLAN] = plan
-    return plan
-  }
-
-  return function rateLimit(request, reply, done) {
-    contextKey ??= findContextKey(request)
-    const context: Planned = contextOf(request, contextKey)
-    const plan = context[PLAN] ?? prepare(context)
+    const visit = new Visit(plan, this.#services, request, reply)
+    request[VISIT] = visit
     // Node remembers the address once it is read, and cannot find it any more after the client has left.
-    if (plan.lastStage !== plan.entryStage) void request.raw.socket.remoteAddress
-    if (plan.entryStage === undefined) done()
-    else check(plan, plan.entryStage, request, reply, done)
+    if (mayAnswerFirst) void request.raw.socket.remoteAddress
+    if (plan.checksEarly && !hasMiddleware && !isPreflight(request)) visit.check(Stage.onRequest, done, true)
+    else if (entryStage !== undefined) visit.check(entryStage, done)
+    else done()
+    if (mayAnswerFirst && visit.progress === 'checking') visit.watchRawAnswer()
   }
+
+  onSend(request: Visited, reply: FastifyReply, payload: unknown, done: Done): void {
+    // A hook that comes before ours has answered.
+    if (request[VISIT] === undefined && request[REPLY] === undefined && reply.statusCode < 500) {
+      request[VISIT] = new Visit(this.#routeOf(request).plan, this.#services, request, reply)
+    }
+    const visit = request[VISIT]
+    if (visit?.progress !== 'checking') {
+      done()
+      return
+    }
+    // A refusal may take the place of this stream.
+    if (payload instanceof Readable) onResponseEnd(reply, () => payload.destroy())
+    visit.checkAnswer(done)
+  }
+
+  visitInHandler(request: Visited): Visit {
+    const reply = request[REPLY]
+    if (request[VISIT] === undefined && reply !== undefined) {
+      request[VISIT] = new Visit(this.#routeOf(request).plan, this.#services, request, reply)
+      request[VISIT].progress = 'checked'
+    }
+    if (request[VISIT] !== undefined) return request[VISIT]
+    throw new InvalidSetup(
+      "checkRateLimit was called in a hook that runs before the plugin's. Register the plugin first"
+    )
+  }
+
+  #routeOf(request: FastifyRequest): Route {
+    const context: RouteContext & { [ROUTE]?: Route } = this.#internals.contextOf(request)
+    if (context[ROUTE] === undefined) {
+      const own = ownContext(context)
+      Object.assign(own, { [ROUTE]: this.#prepare(own) })
+    }
+    return context[ROUTE]!
+  }
+
+  #prepare(context: RouteContext): Route {
+    const plan = this.#selections.planOf(context)
+    const hookFor = (stage: Stage): Hook => stageHook(plan, stage)
+    const entryIsLast = isOurs(context.onRequest.at(-1)!)
+    const stages = new Set(plan.stages)
+    // With no hook between the two, the first two stages are one step.
+    const entryStage = (entryIsLast ? [Stage.onRequest, Stage.beforeAuth] : [Stage.beforeAuth]).find((stage) =>
+      stages.delete(stage)
+    )
+
+    const middleware = plan.lastStage === undefined ? -1 : findMiddleware(context.onRequest)
+    if (middleware >= 0) context.onRequest.splice(middleware, 0, this.#beforeMiddleware(plan, context))
+    if (stages.has(Stage.onRequest)) context.onRequest.push(hookFor(Stage.onRequest))
+    if (stages.has(Stage.preParsing)) {
+      const hook = hookFor(Stage.preParsing)
+      context.preParsing = [...context.preParsing!, (request, reply, _payload, done) => hook(request, reply, done)]
+    }
+    for (const name of ['preValidation', 'preHandler'] as const) {
+      if (stages.has(Stage[name])) context[name] = [...(context[name] ?? []), hookFor(Stage[name])]
+    }
+
+    const mayAnswerFirst = plan.lastStage !== undefined && plan.lastStage !== entryStage
+    const needsOnSend = mayAnswerFirst || (plan.lastStage !== undefined && plan.hasOnRequestHooks)
+    const ours = context.onSend!.filter((hook) => needsOnSend && isOurs(hook))
+    const onSend = [...ours, ...context.onSend!.filter((hook) => !isOurs(hook))]
+    context.onSend = onSend.length > 0 ? onSend : null
+
+    if (plan.followsWork) {
+      const { handler } = context
+      context.handler = (request: Visited, reply) => {
+        const visit = request[VISIT]
+        return visit?.plan === plan && visit.work !== undefined ? visit.work.run(handler) : handler(request, reply)
+      }
+    }
+    return { plan, entryStage, hasMiddleware: middleware >= 0, mayAnswerFirst }
+  }
+
+  /** Middleware serves the routes that Fastify does not know. On the others, it may be what signs users in. */
+  #beforeMiddleware(plan: Plan, { config }: RouteContext): Hook {
+    return (request: Visited, _reply, done) => {
+      const mayAnswer = plan.checksEarly || config.url === undefined || !this.#services.callers.hasUsers(request)
+      if (mayAnswer && !isPreflight(request)) request[VISIT]!.check(Stage.onRequest, done, true)
+      else done()
+    }
+  }
+}
+
+function stageHook(plan: Plan, stage: Stage): Hook {
+  return (request: Visited, _reply, done) => {
+    const visit = request[VISIT]
+    // callNotFound() brings another route's request through the 404 route's preHandler hooks.
+    if (visit?.plan === plan) visit.check(stage, done)
+    else done()
+  }
+}
+
+/** plugin.ts gives both hooks this name. */
+function isOurs({ name }: Hook | PayloadHook): boolean {
+  return name === 'bound fastifyRatePolicies'
 }

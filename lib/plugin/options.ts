@@ -3,7 +3,7 @@ import type { Services } from '../listeners/start-engine.js'
 import { InvalidOption } from '../options/errors.js'
 import { type Clean, type Hints, isRecord, validate } from '../options/validate.js'
 import type { NamedThrottleOptions } from '../outbound/schemas.js'
-import type { Amount, OfRequest, PolicyOptions } from './schemas.js'
+import type { Amount, InlinePolicy, OfRequest, PolicyOptions } from './schemas.js'
 import * as schemas from './schemas.js'
 
 /** Add your policies' names to this interface, and a misspelt one no longer compiles. */
@@ -13,7 +13,7 @@ export interface RateLimitPolicyNames {}
 export type PolicyName = keyof RateLimitPolicyNames extends never ? string : keyof RateLimitPolicyNames & string
 
 export interface PolicyReference {
-  policy: PolicyName | PolicyOptions | readonly (PolicyName | PolicyOptions)[]
+  policy: PolicyName | InlinePolicy | readonly (PolicyName | InlinePolicy)[]
   /** Replaces the policy's cost. */
   cost?: Amount
   /** `false` leaves the plugin's `global` out. */
@@ -21,7 +21,7 @@ export interface PolicyReference {
   max?: never
 }
 
-type Choice = PolicyName | PolicyOptions | PolicyReference
+type Choice = PolicyName | InlinePolicy | PolicyReference
 
 /** Which policies apply. */
 export type Selection = Choice | readonly Choice[] | false | OfRequest<PolicyName | readonly PolicyName[] | false>
@@ -30,8 +30,8 @@ interface SelectionOptions {
   policies?: { readonly [Name in PolicyName]?: PolicyOptions }
   /** Outbound throttles, for `app.rateLimits.throttle(name)`. */
   throttles?: Readonly<Record<string, NamedThrottleOptions>>
-  /** Applies on top of every route's own selection. */
-  global?: Selection
+  /** Applies on top of every route's own selection. `false` also keeps `max` from being the default. */
+  global?: Selection | true
   /** Applies to routes that make no selection. */
   default?: Selection
 }
@@ -64,15 +64,13 @@ const IN_A_POLICY =
 
 const PLUGIN_HINTS: Hints = {
   ...POLICY_HINTS,
-  ...Object.fromEntries(
-    ['timeWindow', 'algorithm', ...Object.keys(schemas.policy.properties)].map((key) => [key, IN_A_POLICY])
-  ),
+  ...Object.fromEntries(['algorithm', ...Object.keys(schemas.policy.properties)].map((key) => [key, IN_A_POLICY])),
   redis: 'Write store: redisStore(client)',
   nameSpace: 'Write store: redisStore(client, { prefix })',
   cache: 'Write store: memoryStore({ maxKeys })',
-  enableDraftSpec: "Write headers: 'ietf'",
-  addHeaders: "Write headers: 'x-ratelimit', 'ietf', 'both' or false",
-  addHeadersOnExceeding: "Write headers: 'x-ratelimit', 'ietf', 'both' or false"
+  enableDraftSpec: "Write headers: 'ratelimit'",
+  addHeaders: "Write headers: 'x-ratelimit', 'ratelimit', 'ietf', 'both' or false",
+  addHeadersOnExceeding: "Write headers: 'x-ratelimit', 'ratelimit', 'ietf', 'both' or false"
 }
 
 export function readSettings(options: unknown): Settings {
@@ -81,7 +79,17 @@ export function readSettings(options: unknown): Settings {
   const own = isRecord(options) ? { ...options, ...registerOptions } : options
   const settings = validate(schemas.plugin, own, 'fastify-rate-policies', PLUGIN_HINTS)
   refuseKeyParameter(settings.allowList, 'allowList', 'fastify-rate-policies')
-  return settings
+  return withDefault(settings)
+}
+
+/** `max` and `timeWindow` are the default policy. As in @fastify/rate-limit, `global: false` leaves routes to opt in. */
+function withDefault(settings: Settings): Settings {
+  const { max, timeWindow, global } = settings
+  if (max === undefined || global === false) return settings
+  if (settings.default !== undefined) {
+    throw new InvalidOption('fastify-rate-policies', 'max and timeWindow are short for default. Give one or the other')
+  }
+  return { ...settings, default: { max, timeWindow }, global: global === true ? undefined : global }
 }
 
 /** @fastify/rate-limit passes the key too. Here it would be undefined, and `key !== 'x'` would exempt everybody. */

@@ -1,68 +1,79 @@
 import type { FastifyRequest } from 'fastify'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
-import type { RouteContext } from './route-context.js'
-import { followsOutcome, hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
+import type { RouteContext } from './fastify-internals.js'
+import { hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
 import { combine, NO_SELECTION, type Selected, type Selector } from './selection.js'
+
+/** What a plan needs to know of the plugin. */
+export interface Surroundings {
+  readonly global: Selector
+  /** The policies that a function may pick. */
+  readonly named: Iterable<RoutePolicy>
+  readonly exemptsByFunction: boolean
+}
 
 /** All that can be decided about a route's limits before a request comes. */
 export class Plan {
   /** The policies that no function chooses. */
   readonly policies: readonly RoutePolicy[]
   readonly pick: ((request: FastifyRequest) => MaybePromise<readonly RoutePolicy[]>) | undefined
-  /** The stages that need a hook, in order. */
+  /** The stages at which a request may have to be checked, in order. */
   readonly stages: readonly Stage[]
   readonly lastStage: Stage | undefined
-  /** From this stage on, only an identity can change the outcome. */
-  readonly decidedAt: Stage
-  /** The stage that the entry hook checks itself, as none of the application's hooks has to come between. */
-  readonly entryStage: Stage | undefined
-  /** An identity that changes the outcome may still come, up to this stage. */
-  readonly identityUntil: Stage | undefined
-  readonly followsOutcome: boolean
-  readonly hasQueue: boolean
-  /** The application has onRequest hooks, which may authenticate or set CORS headers. */
+  /** The first stage that comes after all of the application's hooks. */
+  readonly afterHooks: Stage
+  /** It matters whether, and when, the caller is signed in. */
+  readonly watchesCaller: boolean
+  /** The application has onRequest hooks, which may authenticate, answer or set CORS headers. */
   readonly hasOnRequestHooks: boolean
+  /** A request may hold permits or wait, so its handler must be followed. */
+  readonly followsWork: boolean
+  /** A hook has answered on the raw response, where no refusal can replace it. So the check comes before the hooks. */
+  checksEarly = false
+  /** A function may exempt the caller, or choose other policies. */
+  readonly #allDepend: boolean
 
   /** `context` must not have our later hooks yet. */
-  constructor(
-    global: Selector,
-    own: Selector,
-    named: Iterable<RoutePolicy>,
-    context: RouteContext,
-    exemptsByFunction: boolean
-  ) {
+  constructor(own: Selector, context: RouteContext, { global, named, exemptsByFunction }: Surroundings) {
     const fixed = (selector: Selector): Selected => (typeof selector === 'function' ? NO_SELECTION : selector)
     const picks = typeof own === 'function' || (own.keepsGlobal && typeof global === 'function')
     this.policies = combine(fixed(global), fixed(own))
     this.pick = picks ? (request) => pickPolicies(global, own, request) : undefined
-    // One is our own.
+    this.#allDepend = picks || exemptsByFunction
+
+    // One of the onRequest hooks is our own.
     this.hasOnRequestHooks = context.onRequest.length > 1
+    const hooked = (['preParsing', 'preValidation', 'preHandler'] as const).filter((name) => context[name] !== null)
+    const signInStages = [Stage.onRequest, ...hooked.map((name) => Stage[name])]
+    this.afterHooks = signInStages.at(-1)!
 
-    const afterHooks = stageAfterHooks(context)
-    const mayChange = (policy: RoutePolicy): boolean =>
-      exemptsByFunction || policy.partitionBy === 'identity' || hasFunctions(policy)
-    const early = this.policies.filter(({ stage }) => stage > Stage.beforeAuth && stage < afterHooks)
-    this.identityUntil = afterHooks > Stage.onRequest && (picks || early.some(mayChange)) ? afterHooks : undefined
-
-    const possible = [...this.policies, ...(picks ? [...named].filter(({ stage }) => stage !== Stage.beforeAuth) : [])]
-    const stages = new Set(possible.map(({ stage }) => stage))
-    if (picks) stages.add(Stage.onRequest)
-    this.decidedAt = Math.max(...stages, (exemptsByFunction && this.identityUntil) || 0) as Stage
-    if (this.identityUntil !== undefined) stages.add(this.identityUntil)
+    const possible = [
+      ...this.policies,
+      ...(picks ? [...named].filter(({ policy }) => policy.stage > Stage.beforeAuth) : [])
+    ]
+    const stages = new Set(possible.map(({ policy }) => policy.stage))
+    const watchers = possible.filter((each) => this.dependsOnCaller(each) || each.policy.count === 'unauthenticated')
+    const watchesFrom = picks ? Stage.onRequest : Math.min(...watchers.map(({ policy }) => policy.stage))
+    for (const stage of signInStages) if (stage >= watchesFrom) stages.add(stage)
     this.stages = [...stages].sort()
     this.lastStage = this.stages.at(-1)
-    const [first] = this.stages
-    this.entryStage =
-      first === Stage.beforeAuth || (first === Stage.onRequest && !this.hasOnRequestHooks) ? first : undefined
-    this.followsOutcome = possible.some(followsOutcome)
-    this.hasQueue = possible.some(({ policy }) => policy.queue !== undefined)
-  }
-}
+    this.watchesCaller = watchesFrom < Infinity && (this.hasOnRequestHooks || hooked.length > 0)
 
-/** The first stage that comes after all of the application's hooks. */
-function stageAfterHooks({ preParsing, preValidation, preHandler }: RouteContext): Stage {
-  if (preHandler) return Stage.preHandler
-  return preParsing || preValidation ? Stage.preValidation : Stage.onRequest
+    // A large body hides that its client has left. A last look before the handler shows it.
+    const mayHaveBody = ![context.config.method].flat().every((method) => method === 'GET' || method === 'HEAD')
+    const mayWait = possible.some(({ policy }) => policy.queue !== undefined)
+    if (mayWait && mayHaveBody && this.lastStage !== Stage.preHandler) {
+      this.stages = [...this.stages, Stage.preHandler]
+      this.lastStage = Stage.preHandler
+    }
+    this.followsWork = possible.some(({ policy }) => policy.rule.holds)
+  }
+
+  /** Whether signing in can change what the policy asks of a request. */
+  dependsOnCaller(routePolicy: RoutePolicy): boolean {
+    if (routePolicy.policy.stage === Stage.beforeAuth) return false
+    return this.#allDepend || routePolicy.partitionBy === 'identity' || hasFunctions(routePolicy)
+  }
 }
 
 function pickPolicies(global: Selector, own: Selector, request: FastifyRequest): MaybePromise<readonly RoutePolicy[]> {

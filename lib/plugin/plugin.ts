@@ -2,9 +2,12 @@ import type { FastifyInstance, FastifyPluginAsync, FastifyRequest } from 'fastif
 import fastifyPlugin from 'fastify-plugin'
 import { startEngine } from '../listeners/start-engine.js'
 import { Callers } from './callers.js'
+import { checkInHandler } from './check-in-handler.js'
 import { Diagnostics } from './diagnostics.js'
+import { type Hook, Internals, onRequestHooksOf } from './fastify-internals.js'
 import { QuotaHeaders } from './headers.js'
-import { entryHook, leaseOf } from './hooks.js'
+import { Hooks, visitOf } from './hooks.js'
+import { overtakeMiddleware } from './middleware.js'
 import { type RateLimitOptions, readSettings } from './options.js'
 import { Refusals } from './refusal.js'
 import { Registry } from './registry.js'
@@ -14,27 +17,25 @@ import { Selections } from './selections.js'
 async function register(app: FastifyInstance, options: RateLimitOptions): Promise<void> {
   const siblings = claimScope(app)
   const settings = readSettings(options)
+  const internals = new Internals(app)
   const engine = startEngine(settings, app.log)
-  const diagnostics = new Diagnostics(app.log)
+  const diagnostics = new Diagnostics(app)
   const callers = new Callers(settings, diagnostics)
   const registry = new Registry(engine, settings, callers, siblings)
-  const selections = new Selections(registry)
-  const services = {
-    callers,
-    diagnostics,
-    headers: new QuotaHeaders(settings.headers),
-    refusals: new Refusals(settings)
-  }
+  const selections = new Selections(registry, callers.exemptsByFunction)
+  const headers = new QuotaHeaders(settings.headers, internals)
+  const services = { callers, diagnostics, headers, refusals: new Refusals(settings) }
+  const hooks = new Hooks(services, selections, internals)
 
   app.decorate('rateLimits', registry)
   app.decorate('useRateLimit', function (this: FastifyInstance, selection: unknown): FastifyInstance {
     selections.noteScope(this, selection)
     return this
   })
-  // Getters live on the prototype, so they also reach scopes that were made before the plugin.
+  // Getters and methods live on the prototype, so they also reach scopes that were made before the plugin.
   app.decorateRequest('rateLimit', {
     getter(this: FastifyRequest) {
-      return leaseOf(this)
+      return visitOf(this)?.lease ?? null
     }
   })
   app.decorateRequest('rateLimitAddress', {
@@ -42,17 +43,29 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
       return callers.addressOf(this)
     }
   })
+  app.decorateRequest('checkRateLimit', async function (this: FastifyRequest, selection: unknown) {
+    const policies = await selections.inHandler(selection, internals.contextOf(this), this)
+    return checkInHandler(policies, hooks.visitInHandler(this), this, services)
+  })
 
   app.addHook('onRoute', (route) => selections.noteRoute(route))
-  app.addHook('onRequest', entryHook(services, registry, selections))
+  const entryHook: Hook = function fastifyRatePolicies(request, reply, done) {
+    hooks.onRequest(request, reply, done)
+  }
+  app.addHook('onRequest', entryHook)
+  app.after(() => {
+    for (const scopeHooks of onRequestHooksOf(app)) overtakeMiddleware(scopeHooks, entryHook)
+  })
+  app.addHook('onSend', function fastifyRatePolicies(request, reply, payload, done) {
+    hooks.onSend(request, reply, payload, done as (error?: Error) => void)
+  })
   app.addHook('onReady', async () => {
     registry.isSealed = true
     selections.compileAll(settings)
+    if (selections.isEmpty && registry.isEmpty) diagnostics.checkForLimits()
     await engine.store.check?.()
   })
-  app.addHook('preClose', async () => {
-    registry.closeQueues()
-  })
+  app.addHook('preClose', async () => registry.closeQueues())
   app.addHook('onClose', async () => {
     await registry.close()
     await engine.close()

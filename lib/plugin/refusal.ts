@@ -2,14 +2,19 @@ import { STATUS_CODES } from 'node:http'
 import type { FastifyReply } from 'fastify'
 import { type Charge, type Charges, leadOf } from '../engine/charge.js'
 import { isOurFault } from '../engine/events.js'
-import { RateLimited } from '../options/errors.js'
-import type { MaybePromise } from '../support/maybe-promise.js'
+import { type CodedError, RateLimited } from '../options/errors.js'
+import { forgetAnswer } from './fastify-internals.js'
 import { seconds } from './headers.js'
 import type { Settings } from './options.js'
+import { policyOf } from './route-policy.js'
 import type { OnRejected } from './schemas.js'
+import { onAnswer } from './watch-reply.js'
 
 const CODE = 'FST_RATE_LIMITED'
 const PROBLEM_TYPE = 'https://iana.org/assignments/http-problem-types#quota-exceeded'
+/** Headers that describe one answer, and would be untrue of a refusal. */
+const ANSWER_HEADER =
+  /^(content-(?!security)|etag$|last-modified$|cache-control$|expires$|location$|set-cookie$|www-authenticate$)/
 
 /** Answers refused requests. Bodies go out as text, which no response schema touches. */
 export class Refusals {
@@ -23,34 +28,47 @@ export class Refusals {
     this.#onRejected = onRejected
   }
 
-  /** Throws what the error handler should get. */
-  send(
-    reply: FastifyReply,
-    charges: Charges,
-    onRejected: OnRejected | undefined = this.#onRejected
-  ): MaybePromise<void> {
-    this.#setStatus(reply, leadOf(charges))
-    if (onRejected === undefined) return this.#sendBody(reply, charges)
-    const answering = sends(reply, () => onRejected(reply.request, reply, reply.request.rateLimit!))
-    return answering.then((hasSent) => (hasSent ? undefined : this.#sendBody(reply, charges)))
-  }
-
-  /** Sets the status and returns the usual body, for a response that is already on its way. */
-  prepare(reply: FastifyReply, charges: Charges): string {
-    this.#setStatus(reply, leadOf(charges))
-    return this.#body(reply, charges)
-  }
-
-  #setStatus(reply: FastifyReply, { reason }: Charge): void {
-    reply.code(isOurFault(reason) ? 503 : this.#statusCode)
+  send(reply: FastifyReply, charges: Charges): void {
+    if (reply.sent) return
+    const lead = leadOf(charges)
+    const { onRejected = this.#onRejected } = policyOf(lead)
+    // Unlike reply.code, this leaves reply.redirect its own status.
+    reply.raw.statusCode = this.#statusOf(lead)
     // The server is waiting for this connection to end.
-    if (reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
+    if (lead.reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
+    if (onRejected === undefined) this.#sendBody(reply, charges)
+    else this.#sendAfter(onRejected, reply, charges)
+  }
+
+  errorOf(lead: Charge): CodedError {
+    return Object.assign(new RateLimited(explain(lead)), { statusCode: this.#statusOf(lead) })
+  }
+
+  #statusOf(lead: Charge): number {
+    return isOurFault(lead.reason) ? 503 : (policyOf(lead).statusCode ?? this.#statusCode)
+  }
+
+  /** `reply.sent` cannot say whether the callback has answered: it stays false while an async onSend hook runs. */
+  async #sendAfter(onRejected: OnRejected, reply: FastifyReply, charges: Charges): Promise<void> {
+    let hasAnswered = false
+    onAnswer(reply, () => {
+      hasAnswered = true
+    })
+    // A reply is a thenable that waits until it is sent: returning an unsent one would hang the request.
+    Object.defineProperty(reply, 'then', { value: undefined, configurable: true })
+    try {
+      await onRejected(reply.request, reply, reply.request.rateLimit!)
+      if (!hasAnswered && !reply.sent && !reply.raw.headersSent) this.#sendBody(reply, charges)
+    } catch (cause) {
+      reply.send(cause instanceof Error ? cause : new Error('onRejected failed', { cause }))
+    } finally {
+      Reflect.deleteProperty(reply, 'then')
+    }
   }
 
   #sendBody(reply: FastifyReply, charges: Charges): void {
-    if (this.#style === 'error')
-      throw Object.assign(new RateLimited(explain(leadOf(charges))), { statusCode: reply.statusCode })
-    reply.send(this.#body(reply, charges))
+    if (this.#style !== 'error') reply.send(this.#body(reply, charges))
+    else reply.send(Object.assign(this.errorOf(leadOf(charges)), { statusCode: reply.statusCode }))
   }
 
   #body(reply: FastifyReply, charges: Charges): string {
@@ -90,20 +108,8 @@ function explain({ reason, retryAfterMs }: Charge): string {
   return wait === 1 ? 'Rate limit exceeded, retry in 1 second' : `Rate limit exceeded, retry in ${wait} seconds`
 }
 
-/** Runs a callback and says whether it answered. `reply.sent` stays false while an async onSend hook runs. */
-async function sends(reply: FastifyReply, callback: () => unknown): Promise<boolean> {
-  let hasSent = false
-  const { send, then } = reply
-  reply.send = (payload?: unknown) => {
-    hasSent = true
-    return send.call(reply, payload)
-  }
-  // A reply is a thenable that waits until it is sent: returning an unsent one would hang the request.
-  Reflect.set(reply, 'then', undefined)
-  try {
-    await callback()
-  } finally {
-    Object.assign(reply, { send, then })
-  }
-  return hasSent || reply.sent || reply.raw.headersSent
+/** Drops an answer that was on its way, so that a refusal can take its place. */
+export function discardAnswer(reply: FastifyReply): void {
+  for (const name of Object.keys(reply.getHeaders())) if (ANSWER_HEADER.test(name)) reply.removeHeader(name)
+  forgetAnswer(reply)
 }

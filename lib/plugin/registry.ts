@@ -1,13 +1,14 @@
+import { hash } from 'node:crypto'
 import type { Engine } from '../engine/engine.js'
 import { type Limiter, PolicyLimiter } from '../engine/limiter.js'
 import type { Policy, PolicyStats } from '../engine/policy.js'
 import { InvalidOption, InvalidSetup, show, UnknownName } from '../options/errors.js'
-import { validate } from '../options/validate.js'
+import { isRecord, validate } from '../options/validate.js'
 import { named as throttleSchema } from '../outbound/schemas.js'
 import { ScheduledThrottle, type Throttle } from '../outbound/throttle.js'
 import type { Callers, PartitionKey } from './callers.js'
 import type { PolicyName, Settings } from './options.js'
-import { compilePolicy, type RoutePolicy } from './route-policy.js'
+import { type PolicySettings, RequestPolicy, type RoutePolicy, readPolicy, routePolicy } from './route-policy.js'
 import type { PolicyOptions } from './schemas.js'
 
 /** `app.rateLimits` */
@@ -23,12 +24,14 @@ export interface RateLimits {
 }
 
 const LONGEST_NAME = 200
+const MOST_POLICIES_IN_HANDLERS = 10_000
 
 /** The policies and throttles of one registration. */
 export class Registry implements RateLimits {
   readonly named = new Map<string, RoutePolicy>()
   isSealed = false
   readonly #policies: Policy[] = []
+  readonly #inHandlers = new Map<string, RequestPolicy>()
   readonly #limiters = new Map<string, PolicyLimiter>()
   readonly #throttles = new Map<string, ScheduledThrottle>()
   readonly #engine: Engine
@@ -49,6 +52,10 @@ export class Registry implements RateLimits {
     }
   }
 
+  get isEmpty(): boolean {
+    return this.named.size + this.#throttles.size === 0
+  }
+
   define(name: string, options: unknown): void {
     const place = `policy ${show(name)}`
     if (typeof name !== 'string' || name === '' || name.length > LONGEST_NAME) {
@@ -56,9 +63,10 @@ export class Registry implements RateLimits {
     }
     if (this.isSealed) throw new InvalidSetup(`${place} is defined too late. Call define before the server is ready`)
     if (this.named.has(name)) throw new InvalidSetup(`${place} is defined twice. Give one of them another name`)
-    const routePolicy = this.#compile(name, [name], place, options)
-    this.named.set(name, routePolicy)
-    this.#limiters.set(name, new PolicyLimiter(routePolicy.policy, place, this.#callers.locator(routePolicy), false))
+    const settings = readPolicy(options, place, this.#settings)
+    const named = routePolicy(this.#add(name, [name], place, settings), settings)
+    this.named.set(name, named)
+    this.#limiters.set(name, new PolicyLimiter(named.policy, place, this.#callers.locator(named), false))
   }
 
   limiter(name: string): Limiter<PartitionKey> {
@@ -80,7 +88,24 @@ export class Registry implements RateLimits {
   /** An inline policy goes by where it is written, which is the same in every process. */
   defineInline(place: string, options: unknown): RoutePolicy {
     const name = this.named.has(place) ? `${place} (inline)` : place
-    return this.#compile(name, [this.#inlinePath, place], place, options)
+    const settings = this.#readInline(place, options)
+    return routePolicy(this.#add(name, [this.#inlinePath, place], place, settings), settings)
+  }
+
+  /** A handler writes its inline policy anew on each call, so it goes by its route and its options. */
+  defineInHandler(route: string, options: unknown): RoutePolicy {
+    const settings = this.#readInline(route, options)
+    const text = JSON.stringify({ ...settings, cost: 0 }, (_name, value: unknown) =>
+      typeof value === 'function' ? 'function' : value
+    )
+    const place = `${route} (${hash('sha1', text).slice(0, 8)})`
+    if (!this.#inHandlers.has(place)) {
+      if (this.#inHandlers.size === MOST_POLICIES_IN_HANDLERS) {
+        throw new InvalidSetup(`${route}: checkRateLimit got too many different policies. Write max as a function`)
+      }
+      this.#inHandlers.set(place, this.#add(place, [this.#inlinePath, place], place, settings))
+    }
+    return routePolicy(this.#inHandlers.get(place)!, settings)
   }
 
   /** A closing server waits for its requests, so these must not wait in a queue. */
@@ -88,10 +113,18 @@ export class Registry implements RateLimits {
     for (const { queue } of [...this.#policies, ...this.#throttles.values()]) queue?.close()
   }
 
-  #compile(name: string, path: readonly string[], place: string, options: unknown): RoutePolicy {
-    const routePolicy = compilePolicy(this.#engine, this.#settings, name, path, place, options)
-    this.#policies.push(routePolicy.policy)
-    return routePolicy
+  /** What an inline policy leaves out of `max` and `timeWindow`, it takes from the plugin's. */
+  #readInline(place: string, options: unknown): PolicySettings {
+    if (!isRecord(options)) return readPolicy(options, place, this.#settings)
+    const hasWindow = String(options.algorithm).trim().toLowerCase() !== 'concurrency'
+    const { max = this.#settings.max, timeWindow = hasWindow ? this.#settings.timeWindow : undefined } = options
+    return readPolicy({ ...options, max, timeWindow }, place, this.#settings)
+  }
+
+  #add(name: string, path: readonly string[], place: string, settings: PolicySettings): RequestPolicy {
+    const policy = new RequestPolicy(this.#engine, name, path, place, settings)
+    this.#policies.push(policy)
+    return policy
   }
 
   async close(): Promise<void> {

@@ -1,76 +1,93 @@
+import type { Static } from 'typebox'
 import { ruleId } from '../algorithms/rule.js'
 import type { Engine } from '../engine/engine.js'
 import { Policy } from '../engine/policy.js'
 import { InvalidOption } from '../options/errors.js'
-import { validateLimit } from '../options/limit.js'
+import { type Shape, validateLimit } from '../options/limit.js'
+import type { Clean } from '../options/validate.js'
 import { POLICY_HINTS, refuseKeyParameter, type Settings } from './options.js'
 import type { Counts, OfRequest, OnRejected } from './schemas.js'
 import * as schemas from './schemas.js'
 
-/** The points in a request's life at which policies are checked, in order. */
-export const Stage = { beforeAuth: 0, onRequest: 1, preValidation: 2, preHandler: 3 } as const
+/** The points at which a request can be checked, in order. All but the first follow the hooks of their name. */
+export const Stage = { beforeAuth: 0, onRequest: 1, preParsing: 2, preValidation: 3, preHandler: 4 } as const
 export type Stage = (typeof Stage)[keyof typeof Stage]
 
 export type AmountOption = number | OfRequest<unknown>
 
-/** A policy with the options that concern requests. A selection that gives a cost, or picks it, uses a copy. */
-export interface RoutePolicy {
-  readonly policy: Policy
+type Validated = Clean<Static<typeof schemas.policy>> & Shape
+export type PolicySettings = Validated & Required<Pick<Validated, 'count' | 'partitionBy' | 'hook'>>
+
+/** A policy of the plugin, with what is needed of it once a request has been checked. */
+export class RequestPolicy extends Policy {
   /** How error messages name it. */
   readonly place: string
   readonly stage: Stage
+  readonly count: 'all' | 'failed' | 'unauthenticated' | 'succeeded' | Counts
+  /** It is there to keep guesses away from authentication, so it never waits for that. */
+  readonly isGuard: boolean
+  readonly isByIdentity: boolean
+  /** How it shows in the quota headers: as a quota, only where there is no quota, or never. */
+  readonly shows: 'first' | 'last' | 'never'
+  readonly statusCode: number | undefined
+  readonly onRejected: OnRejected | undefined
+
+  /** `path` names the counters. */
+  constructor(engine: Engine, name: string, path: readonly string[], place: string, settings: PolicySettings) {
+    const { max, cost, count } = settings
+    super(engine, name, ruleId(path, settings), {
+      ...settings,
+      max: typeof max === 'number' ? max : undefined,
+      cost: typeof cost === 'number' ? cost : undefined,
+      holdsUntil: count === 'all' ? undefined : 'outcome'
+    })
+    this.place = place
+    this.stage = Stage[settings.hook]
+    this.count = count
+    this.isGuard = isGuard(count)
+    this.isByIdentity = settings.partitionBy === 'identity'
+    this.shows = this.isShadow || settings.headers === false ? 'never' : this.rule.holds ? 'last' : 'first'
+    this.statusCode = settings.statusCode
+    this.onRejected = settings.onRejected
+  }
+}
+
+/** A policy as a selection uses it: who pays, and how much. A selection that gives a cost uses a copy. */
+export interface RoutePolicy {
+  readonly policy: RequestPolicy
   readonly partitionBy: 'identity' | 'ip' | 'none' | OfRequest<unknown>
   /** Used while the policy has no fixed max. */
   readonly max: OfRequest<unknown> | undefined
   readonly cost: AmountOption
   readonly skip: OfRequest<unknown> | undefined
-  readonly count: 'all' | 'failed' | 'succeeded' | Counts
-  readonly onRejected: OnRejected | undefined
   /** `cost` is the selection's. */
   readonly hasOwnCost: boolean
-  /** A function chose it, and may choose otherwise for an identified caller. */
-  readonly isPicked: boolean
 }
 
-/** `path` names the counters. */
-export function compilePolicy(
-  engine: Engine,
-  settings: Settings,
-  name: string,
-  path: readonly string[],
-  place: string,
-  options: unknown
-): RoutePolicy {
+/** Validates a policy's options, and fills in the defaults that depend on each other. */
+export function readPolicy(options: unknown, place: string, plugin: Settings): PolicySettings {
   const spec = validateLimit(schemas.policy, options, place, POLICY_HINTS)
-  const { max, cost = 1, count = 'all', onStoreError = settings.onStoreError } = spec
-  refuseKeyParameter(max, 'max', place)
-  const partitionBy = spec.partitionBy ?? (count === 'failed' || spec.hook === 'beforeAuth' ? 'ip' : 'identity')
-  const hook = spec.hook ?? (count === 'failed' && partitionBy === 'ip' ? 'beforeAuth' : 'onRequest')
-  if (hook === 'beforeAuth' && partitionBy === 'identity') {
-    throw new InvalidOption(place, "hook: 'beforeAuth' runs before anyone is identified. Write partitionBy: 'ip'")
+  const { count = 'all', onStoreError = plugin.onStoreError } = spec
+  refuseKeyParameter(spec.max, 'max', place)
+  const partitionBy = spec.partitionBy ?? (isGuard(count) || spec.hook === 'beforeAuth' ? 'ip' : 'identity')
+  const hook = spec.hook ?? (isGuard(count) && partitionBy === 'ip' ? 'beforeAuth' : 'onRequest')
+  if (partitionBy === 'identity' && (hook === 'beforeAuth' || count === 'unauthenticated')) {
+    const cause = hook === 'beforeAuth' ? "hook: 'beforeAuth' runs" : "count: 'unauthenticated' counts"
+    throw new InvalidOption(place, `${cause} before anyone is identified. Write partitionBy: 'ip'`)
   }
   if (spec.algorithm === 'concurrency' && count !== 'all') {
     throw new InvalidOption(place, "count does not belong to algorithm: 'concurrency', whose permits always return")
   }
-  const fixed = { max: typeof max === 'number' ? max : undefined, cost: typeof cost === 'number' ? cost : undefined }
-  return {
-    policy: new Policy(engine, name, ruleId(path, spec), {
-      ...spec,
-      ...fixed,
-      onStoreError,
-      holdsUntil: count === 'all' ? undefined : 'outcome'
-    }),
-    place,
-    stage: Stage[hook],
-    partitionBy,
-    max: typeof max === 'function' ? max : undefined,
-    cost,
-    skip: spec.skip,
-    count,
-    onRejected: spec.onRejected,
-    hasOwnCost: false,
-    isPicked: false
-  }
+  return { ...spec, count, onStoreError, partitionBy, hook }
+}
+
+export function routePolicy(policy: RequestPolicy, { partitionBy, max, cost = 1, skip }: PolicySettings): RoutePolicy {
+  return { policy, partitionBy, max: typeof max === 'function' ? max : undefined, cost, skip, hasOwnCost: false }
+}
+
+/** Every policy on the plugin's engine that a request can be charged under is one of ours. */
+export function policyOf({ policy }: { policy: Policy }): RequestPolicy {
+  return policy as RequestPolicy
 }
 
 /** Any of these may read `request.user`, and may be async. */
@@ -78,7 +95,6 @@ export function hasFunctions({ partitionBy, max, skip, cost }: RoutePolicy): boo
   return skip !== undefined || max !== undefined || typeof cost !== 'number' || typeof partitionBy !== 'string'
 }
 
-/** Something is left to do when the response is over. */
-export function followsOutcome({ policy }: RoutePolicy): boolean {
-  return policy.rule.holds
+function isGuard(count: unknown): boolean {
+  return count === 'failed' || count === 'unauthenticated'
 }

@@ -2,7 +2,14 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 import Type, { type Static } from 'typebox'
 import type { Lease } from '../engine/lease.js'
 import { Callback, CheckedElsewhere, Whole } from '../options/schema-kinds.js'
-import { type AlgorithmName, type AlgorithmOptions, behaviour, onStoreError, services } from '../options/schemas.js'
+import {
+  type AlgorithmName,
+  type AlgorithmOptions,
+  algorithms,
+  behaviour,
+  onStoreError,
+  services
+} from '../options/schemas.js'
 
 const { Enum, Literal, Optional, Union } = Type
 
@@ -30,10 +37,14 @@ export const policy = Type.Object({
   /** Who shares a quota. Default: the verified caller, else the address. A function's `undefined` means the address. */
   partitionBy: Optional(Union([Enum(['identity', 'ip', 'none']), Callback<OfRequest<string | number | undefined>>()])),
   /** Which outcomes keep their charge. Default `'all'`. */
-  count: Optional(Union([Enum(['all', 'failed', 'succeeded']), Callback<Counts>()])),
-  /** When to check. Default: after the application's `onRequest` hooks. */
+  count: Optional(Union([Enum(['all', 'failed', 'unauthenticated', 'succeeded']), Callback<Counts>()])),
+  /** When to check. Default: as soon as the caller is known. */
   hook: Optional(Enum(['beforeAuth', 'onRequest', 'preValidation', 'preHandler'])),
   skip: Optional(Callback<OfRequest<boolean>>()),
+  /** `false` leaves it out of the quota headers. */
+  headers: Optional(Type.Boolean()),
+  /** The status of its refusals. Default: the plugin's. */
+  statusCode: Optional(Whole(400, 599)),
   onRejected: Optional(Callback<OnRejected>())
 })
 
@@ -45,6 +56,9 @@ export const reference = Type.Object({
 
 export const plugin = Type.Object({
   ...services.properties,
+  /** With `timeWindow`, short for `default: { max, timeWindow }`. Inline policies that leave one out take it from here. */
+  max: Optional(amount),
+  timeWindow: Optional(algorithms['fixed-window'].properties.timeWindow),
   policies: Optional(dictionary),
   throttles: Optional(dictionary),
   global: Optional(CheckedElsewhere<unknown>()),
@@ -58,7 +72,7 @@ export const plugin = Type.Object({
     Union([Type.Unsafe<readonly string[]>(Type.Array(Type.String())), Type.String(), Callback<OfRequest<boolean>>()])
   ),
   /** Default `'x-ratelimit'`. */
-  headers: Optional(Union([Enum(['x-ratelimit', 'ietf', 'both']), Literal(false)])),
+  headers: Optional(Union([Enum(['x-ratelimit', 'ratelimit', 'ietf', 'both']), Literal(false)])),
   /** The status of a refusal. Default 429. */
   statusCode: Optional(Whole(400, 599)),
   /** Fastify's error shape, an RFC 9457 problem, or an `Error` for the error handler. Default `'json'`. */
@@ -74,4 +88,9 @@ export type PolicyOptions = AlgorithmOptions &
     | { algorithm?: Exclude<AlgorithmName, 'concurrency'> }
     | { algorithm: 'concurrency'; count?: 'all' }
   )
+/** An inline policy may leave `max` or `timeWindow` to the plugin's. */
+export type InlinePolicy = PolicyOptions | Inheriting<PolicyOptions>
+type Inheriting<Options> = Options extends PolicyOptions
+  ? Omit<Options, 'max' | 'timeWindow'> & Partial<Pick<Options, 'max' | 'timeWindow'>>
+  : never
 export type Amount = Static<typeof amount>

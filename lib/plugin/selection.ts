@@ -2,7 +2,6 @@ import type { FastifyRequest } from 'fastify'
 import { InvalidOption, show } from '../options/errors.js'
 import { isRecord, validate } from '../options/validate.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
-import { memoize } from '../support/text.js'
 import type { Registry } from './registry.js'
 import { type AmountOption, type RoutePolicy, Stage } from './route-policy.js'
 import * as schemas from './schemas.js'
@@ -17,7 +16,7 @@ export type Selector = Selected | ((request: FastifyRequest) => MaybePromise<Sel
 export const NO_SELECTION: Selected = { policies: [], keepsGlobal: true }
 const OFF: Selected = { policies: [], keepsGlobal: false }
 
-export function compileSelection(selection: unknown, place: string, registry: Registry): Selector {
+export function compileSelection(selection: unknown, place: string, registry: Registry, isInHandler = false): Selector {
   if (selection === undefined) return NO_SELECTION
   if (selection === false) return OFF
   if (typeof selection === 'function') return picker(selection as (request: FastifyRequest) => unknown, place, registry)
@@ -40,6 +39,8 @@ export function compileSelection(selection: unknown, place: string, registry: Re
       const reference = validate(schemas.reference, choice, place)
       keepsGlobal &&= reference.global ?? true
       add(reference.policy, reference.cost ?? cost)
+    } else if (isInHandler) {
+      use(registry.defineInHandler(place, choice), cost)
     } else {
       use(registry.defineInline(++inlines === 1 ? place : `${place} (${inlines})`, choice), cost)
     }
@@ -59,22 +60,21 @@ function merge(policies: readonly RoutePolicy[]): RoutePolicy[] {
   for (const later of policies) {
     const earlier = merged.find(({ policy }) => policy === later.policy)
     if (earlier === undefined) merged.push(later)
-    else
-      merged[merged.indexOf(earlier)] = {
-        ...(later.hasOwnCost ? later : earlier),
-        isPicked: later.isPicked && earlier.isPicked
-      }
+    else if (later.hasOwnCost) merged[merged.indexOf(earlier)] = later
   }
   return merged
 }
 
 function picker(pick: (request: FastifyRequest) => unknown, place: string, registry: Registry): Selector {
-  const policyOf = memoize((name): RoutePolicy => {
+  const policyOf = (name: string): RoutePolicy => {
     const picked = registry.find(name, place)
-    if (picked.stage !== Stage.beforeAuth) return { ...picked, isPicked: true }
+    if (picked.policy.stage !== Stage.beforeAuth) return picked
     const fix = "Name it without a function, and use skip; or give it hook: 'onRequest'"
-    throw new InvalidOption(place, `${picked.place} runs before authentication, and the function after it. ${fix}`)
-  })
+    throw new InvalidOption(
+      place,
+      `${picked.policy.place} runs before authentication, and the function after it. ${fix}`
+    )
+  }
   const read = (name: unknown): RoutePolicy => {
     if (typeof name === 'string') return policyOf(name)
     throw new InvalidOption(place, `the function must return policy names or false, but returned ${show(name)}`)

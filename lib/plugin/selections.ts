@@ -1,8 +1,10 @@
-import type { FastifyInstance, RouteOptions } from 'fastify'
+import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
 import { InvalidOption, InvalidSetup } from '../options/errors.js'
+import { isHeadTwin, type RouteContext } from './fastify-internals.js'
 import type { Settings } from './options.js'
+import { Plan } from './plan.js'
 import type { Registry } from './registry.js'
-import { isHeadTwin, type RouteContext } from './route-context.js'
+import type { RoutePolicy } from './route-policy.js'
 import { compileSelection, NO_SELECTION, type Selector } from './selection.js'
 
 const CONSTRAINTS = Symbol('constraints')
@@ -10,15 +12,21 @@ const MISSPELT = /^rate[-_]?limits?$/i
 
 /** Keeps the selections that were written on routes, on scopes and in the options, and finds a route's own. */
 export class Selections {
-  global: Selector = NO_SELECTION
+  #global: Selector = NO_SELECTION
   #default: Selector = NO_SELECTION
   readonly #registry: Registry
   readonly #scopes = new Map<object, { place: string; selection: unknown }>()
   readonly #declared: { route: RouteOptions; url: string }[] = []
   readonly #compiled = new Map<string, { selection: unknown; selector: Selector; byTwin: boolean }>()
+  readonly #exemptsByFunction: boolean
 
-  constructor(registry: Registry) {
+  constructor(registry: Registry, exemptsByFunction: boolean) {
     this.#registry = registry
+    this.#exemptsByFunction = exemptsByFunction
+  }
+
+  get isEmpty(): boolean {
+    return [...this.#compiled.values()].every(({ selection }) => !selection)
   }
 
   noteScope(scope: FastifyInstance, selection: unknown): void {
@@ -41,7 +49,7 @@ export class Selections {
 
   /** Runs when all policies are defined, so that a mistake in any selection that we have seen stops start-up. */
   compileAll(settings: Settings): void {
-    this.global = this.#compile(settings.global, 'global')
+    this.#global = this.#compile(settings.global, 'global')
     this.#default = this.#compile(settings.default, 'default')
     for (const { selection, place } of this.#scopes.values()) this.#compile(selection, place)
     for (const { route, url } of this.#declared.splice(0)) {
@@ -55,7 +63,25 @@ export class Selections {
     }
   }
 
-  of(context: RouteContext): Selector {
+  planOf(context: RouteContext): Plan {
+    const named = this.#registry.named.values()
+    return new Plan(this.#of(context), context, {
+      global: this.#global,
+      named,
+      exemptsByFunction: this.#exemptsByFunction
+    })
+  }
+
+  /** The policies of a selection that is passed to `checkRateLimit`. */
+  async inHandler(selection: unknown, context: RouteContext, request: FastifyRequest): Promise<readonly RoutePolicy[]> {
+    const place = placeOf(context)
+    if (selection === undefined)
+      throw new InvalidOption(place, "checkRateLimit needs a selection, such as a policy's name")
+    const selector = compileSelection(selection, place, this.#registry, true)
+    return (typeof selector === 'function' ? await selector(request) : selector).policies
+  }
+
+  #of(context: RouteContext): Selector {
     const { config, server } = context
     const place = placeOf(context)
     const selection = selectionOf(config, place)

@@ -1,20 +1,18 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import { acquire } from '../engine/acquire.js'
-import { record, take } from '../engine/ask.js'
-import { type Call, nextArrival } from '../engine/call.js'
-import { Charge, type Charges, type Claims, isRefused, leadOf, refundAll } from '../engine/charge.js'
-import { ChargedLease, type Lease } from '../engine/lease.js'
-import type { PolicyClaim } from '../engine/policy.js'
-import { andThen, type MaybePromise } from '../support/maybe-promise.js'
+import { record } from '../engine/ask.js'
+import { type Charges, type Claims, isRefused } from '../engine/charge.js'
+import { Space } from '../options/key.js'
+import { attempt, type MaybePromise } from '../support/maybe-promise.js'
+import { Bill } from './bill.js'
 import type { Callers } from './callers.js'
+import { type Caller, Checklist } from './checklist.js'
 import type { Diagnostics } from './diagnostics.js'
+import type { Done } from './fastify-internals.js'
 import type { QuotaHeaders } from './headers.js'
 import type { Plan } from './plan.js'
-import type { Refusals } from './refusal.js'
-import { onResponseEnd } from './response-end.js'
-import type { Done } from './route-context.js'
-import { followsOutcome, hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
-import { type Handler, Work } from './work.js'
+import { discardAnswer, type Refusals } from './refusal.js'
+import { policyOf, type RoutePolicy, Stage } from './route-policy.js'
+import { onResponseEnd, wasCutOff } from './watch-reply.js'
 
 export interface Services {
   readonly callers: Callers
@@ -23,258 +21,219 @@ export interface Services {
   readonly diagnostics: Diagnostics
 }
 
-const NONE: readonly never[] = []
-
 /**
- * One request's way through the stages of its route's plan: select, charge, take, accept or refuse. Each step says
- * whether the request goes on. Its members are not #private, which would slow every request's construction. Steps
- * that need closures are methods of their own, as V8 prepares a function's closures on every call, used or not.
+ * One request's way through its route's plan. Each policy is checked once, as soon as the caller is known. If a hook or
+ * an error answers first, the request is checked as that answer goes out.
+ *
+ * A step that needs a closure is a method of its own, which keeps the "Plain" row of the benchmark free of them.
  */
-export class Visit {
+export class Visit extends Bill {
   readonly plan: Plan
-  protected readonly services: Services
-  protected readonly request: FastifyRequest
-  protected readonly reply: FastifyReply
-  protected policies: readonly RoutePolicy[]
-  /** What the request has been granted so far, or its refusal. */
-  protected charges: Charges = NONE
-  private tally: 'unseen' | 'awaited' | 'recorded' = 'unseen'
-  private knownLease: Lease | undefined = undefined
-  private work: Work | undefined = undefined
+  /** `checked`: nothing is left to check. `answered`: the application has answered, and its hooks must stop. */
+  progress: 'checking' | 'checked' | 'answered' = 'checking'
+  private isSignedIn = false
+  private readonly services: Services
+  private readonly request: FastifyRequest
+  private readonly checklist: Checklist
 
   constructor(plan: Plan, services: Services, request: FastifyRequest, reply: FastifyReply) {
+    super(reply)
     this.plan = plan
     this.services = services
     this.request = request
-    this.reply = reply
-    this.policies = plan.policies
+    this.checklist = new Checklist(plan, services.callers, request)
   }
 
-  get lease(): Lease | null {
-    if (this.charges.length === 0) return null
-    this.knownLease ??= ChargedLease.of(this.charges)
-    return this.knownLease
-  }
-
-  check(stage: Stage, done: Done): void {
-    let goesOn: MaybePromise<boolean>
+  /** `isEarly`: hooks follow that may answer where we cannot see it, so the check cannot wait for them. */
+  check(stage: Stage, done: Done, isEarly = false): void {
+    if (this.progress === 'answered') return
+    let checked: MaybePromise<void>
     try {
-      goesOn = this.select(stage, stage)
+      checked = this.checkDue(stage, this.callerAt(stage, isEarly))
     } catch (error) {
-      this.fail(error, done)
+      done(error as Error)
       return
     }
-    if (goesOn === true) done()
-    else if (goesOn !== false) this.finishLater(goesOn, done)
+    if (checked === undefined) this.proceed(stage, done, isEarly)
+    else this.proceedLater(checked, stage, done, isEarly)
   }
 
-  private finishLater(goesOn: Promise<boolean>, done: Done): void {
-    goesOn.then(
-      (yes) => yes && done(),
-      (error: unknown) => this.fail(error, done)
-    )
-  }
-
-  runHandler(handler: Handler): unknown {
-    return this.work === undefined ? handler(this.request, this.reply) : this.work.run(handler)
-  }
-
-  /** Checks the policies of the stages `from` to `stage`. */
-  protected select(from: Stage, stage: Stage): MaybePromise<boolean> {
-    const isFixed = this.services.callers.isExempt === undefined && this.plan.pick === undefined
-    return isFixed ? this.charge(from, stage, 0, undefined) : this.selectByFunctions(from, stage)
-  }
-
-  private selectByFunctions(from: Stage, stage: Stage): MaybePromise<boolean> {
-    const { pick, policies } = this.plan
-    const choose = (isExempt: unknown): MaybePromise<readonly RoutePolicy[]> => {
-      if (isExempt) return NONE
-      if (pick === undefined) return policies
-      return from === Stage.onRequest ? pick(this.request) : this.policies
+  /** Runs as an answer goes out. One that came before the check must not be a way past the limit. */
+  checkAnswer(done: Done): void {
+    const { reply } = this
+    const checked = this.checkUnchecked()
+    const conclude = (): void => (isRefused(this.charges) ? this.replaceAnswer() : done())
+    if (checked === undefined) {
+      conclude()
+      return
     }
-    return andThen(andThen(this.services.callers.isExempt?.(this.request), choose), (chosen) => {
-      this.policies = chosen
-      return this.charge(from, stage, 0, undefined)
+    // A hook that sends without returning the reply relies on this to stop the hooks behind it.
+    Object.defineProperty(reply, 'sent', { value: true, configurable: true })
+    checked
+      .finally(() => Reflect.deleteProperty(reply, 'sent'))
+      .then(conclude, (error: unknown) => error && done(error as Error))
+  }
+
+  /** An answer on the raw response passes no hook. It is counted afterwards, and later requests are checked early. */
+  watchRawAnswer(): void {
+    const { reply } = this
+    onResponseEnd(reply, () => {
+      if (this.progress !== 'checking' || !(reply.sent || reply.raw.headersSent)) return
+      if (!this.isFreeAnswer) this.plan.checksEarly = true
+      this.checkUnchecked()?.catch((err: unknown) => err && reply.log.error({ err }))
     })
   }
 
-  /** Asks the policies from `start` on, one after the other, what the request costs them. */
-  private charge(from: Stage, stage: Stage, start: number, found: PolicyClaim[] | undefined): MaybePromise<boolean> {
-    const { policies, request } = this
-    const { callers } = this.services
-    let wanted = found
-    for (let index = start; index < policies.length; index++) {
-      const policy = policies[index]!
-      if (policy.stage < from || policy.stage > stage) continue
-      if (hasFunctions(policy)) return this.chargeByFunctions(from, stage, index, wanted)
-      wanted = append(wanted, callers.claimFor(policy, request))
-    }
-    return this.take(this.charges.length === 0 ? (wanted ?? NONE) : this.keepUnchanged(wanted ?? NONE, from), stage)
+  private get isFreeAnswer(): boolean {
+    return this.reply.statusCode >= 500 || isPreflight(this.request)
   }
 
-  private chargeByFunctions(
-    from: Stage,
-    stage: Stage,
-    index: number,
-    wanted: PolicyClaim[] | undefined
-  ): MaybePromise<boolean> {
-    return andThen(this.services.callers.computeClaim(this.policies[index]!, this.request), (charge) =>
-      this.charge(from, stage, index + 1, charge === undefined ? wanted : append(wanted, charge))
-    )
+  private checkUnchecked(): Promise<void> | undefined {
+    this.progress = 'answered'
+    this.noticeSignIn()
+    const checked = this.isFreeAnswer
+      ? undefined
+      : attempt(
+          () => this.checkDue(Stage.preHandler, 'answered'),
+          (error) => Promise.reject(error)
+        )
+    const tally = (): void => record(this.charges, this.request)
+    return checked === undefined ? (tally() as undefined) : checked.then(tally)
   }
 
-  protected take(charges: Claims, stage: Stage): MaybePromise<boolean> {
-    const answer = this.ask(charges, undefined)
-    return Array.isArray(answer) ? this.accept(answer, stage) : this.acceptLater(answer as Promise<Charges>, stage)
+  private callerAt(stage: Stage, isEarly: boolean): Caller {
+    const { plan } = this
+    if (!plan.watchesCaller || this.noticeSignIn()) return 'known'
+    if (isEarly) return 'assumed'
+    if (stage >= plan.afterHooks) return 'known'
+    return this.services.callers.hasUsers(this.request) ? 'awaited' : 'assumed'
   }
 
-  protected ask(charges: Claims, maxWaitMs: number | undefined): MaybePromise<Charges> {
-    if (charges.length === 0) return NONE
-    return this.plan.hasQueue ? acquire(charges, this.ticket(maxWaitMs)) : take(charges)
-  }
-
-  /** The wait is cancelled only when the client has left, and then nobody is there to answer. */
-  private acceptLater(answer: Promise<Charges>, stage: Stage): Promise<boolean> {
-    return answer.then(
-      (final) => this.accept(final, stage),
-      (error: unknown) => (error === undefined ? false : Promise.reject(error))
-    )
-  }
-
-  protected accept(answer: Charges, stage: Stage): MaybePromise<boolean> {
-    const earlier = this.charges
-    if (answer.length > 0) this.keep(earlier.length === 0 ? answer : [...earlier, ...answer])
-    if (isRefused(answer)) return this.refuse(earlier)
-    this.writeHeaders()
-    if (this.plan.followsOutcome) this.follow(answer)
-    if (this.isDecided(stage)) this.record()
-    else if (this.tally === 'unseen') this.recordAtEnd()
+  private noticeSignIn(): boolean {
+    if (this.isSignedIn || !this.plan.watchesCaller) return this.isSignedIn
+    this.isSignedIn = this.services.callers.isIdentified(this.request)
+    if (!this.isSignedIn) return false
+    this.work?.onSignIn()
+    const reopened = this.checklist.reopen()
+    if (reopened.length > 0) this.drop(reopened, true)
     return true
   }
 
-  protected isDecided(stage: Stage): boolean {
-    return stage >= this.plan.decidedAt
-  }
-
-  protected sendRefusal(): MaybePromise<boolean> {
-    const { onRejected } = this.policyOf(leadOf(this.charges))!
-    return this.services.refusals.send(this.reply, this.charges, onRejected)?.then(() => false) ?? false
-  }
-
-  protected outlastsRefusal(_charge: Charge): boolean {
-    return false
-  }
-
-  protected policyOf({ policy }: Charge | PolicyClaim): RoutePolicy | undefined {
-    for (const each of this.policies) if (each.policy === policy) return each
-    return undefined
-  }
-
-  /** Refunds the earlier charges that no longer apply, and returns the wanted ones that are still to be taken. */
-  private keepUnchanged(wanted: Claims, from: Stage): Claims {
-    const { headers } = this.services
-    let kept: Charge[] | undefined
-    for (const charge of this.charges) {
-      const policy = this.policyOf(charge)
-      if (policy !== undefined && (policy.stage < from || asksTheSame(charge.claim, wanted)))
-        kept = append(kept, charge)
-      else charge.refund()
-    }
-    const hasLost = (kept?.length ?? 0) < this.charges.length
-    if (hasLost || wanted.length > 0) headers.clear(this.reply, wanted)
-    if (hasLost) this.keep(kept ?? NONE)
-    return kept === undefined || wanted.length === 0
-      ? wanted
-      : wanted.filter(
-          (charge) =>
-            !asksTheSame(
-              charge,
-              kept.map(({ claim }) => claim)
-            )
-        )
-  }
-
-  private refuse(earlier: Charges): MaybePromise<boolean> {
-    for (const charge of earlier) {
-      if (this.outlastsRefusal(charge)) continue
-      const { claim, result, status } = charge
-      const restored = new Charge(claim, { ...result, remaining: result.remaining + claim.cost }, false)
-      if (status !== 'none') this.keep(this.charges.map((each) => (each === charge ? restored : each)))
-      charge.refund()
-    }
-    this.record()
+  /** Refunds the charges of these policies, or else of all others. */
+  private drop(policies: readonly RoutePolicy[], areThese: boolean): void {
+    const hasDropped = this.refund((charge) => policies.some(({ policy }) => policy === charge.policy) === areThese)
+    if (!hasDropped) return
+    this.services.headers.clear(this.reply)
     this.writeHeaders()
-    return this.reply.sent ? false : this.sendRefusal()
+  }
+
+  private checkDue(stage: Stage, caller: Caller): MaybePromise<void> {
+    const claims = this.checklist.claimsAt(stage, caller)
+    return claims instanceof Promise ? this.takeLater(claims) : this.take(claims)
+  }
+
+  private takeLater(claims: Promise<Claims>): Promise<void> {
+    return claims.then((known) => this.take(known))
+  }
+
+  private take(claims: Claims): MaybePromise<void> {
+    const { selected } = this.checklist
+    if (selected !== this.plan.policies && this.charges.length > 0) this.drop(selected, false)
+    if (claims.length === 0) return
+    const answer = this.ask(claims, this.progress !== 'answered')
+    return answer instanceof Promise ? this.acceptLater(answer) : this.accept(answer)
+  }
+
+  private acceptLater(answer: Promise<Charges>): Promise<void> {
+    return answer.then((charges) => this.accept(charges))
+  }
+
+  private accept(charges: Charges): void {
+    if (isRefused(charges)) {
+      if (this.charges.length > 0) this.refundEarlier()
+      this.replace(charges)
+    } else {
+      this.add(charges)
+      if (this.hasWaited) this.refundIfClientLeaves(charges)
+    }
+    this.writeHeaders()
+  }
+
+  /** A failed attempt was made, so replacing its answer must not make it free: a guesser could go on for ever. */
+  private refundEarlier(): void {
+    const { statusCode } = this.reply
+    const hasFailed = this.progress === 'answered' && statusCode >= 400
+    if (hasFailed) this.work?.onStatus(statusCode)
+    this.refund((charge) => !(hasFailed && (policyOf(charge).isGuard || policyOf(charge).stage === Stage.beforeAuth)))
+  }
+
+  private refundIfClientLeaves(charges: Charges): void {
+    onResponseEnd(this.reply, () => {
+      if (this.progress !== 'checking' || !wasCutOff(this.reply)) return
+      this.progress = 'answered'
+      this.refund((charge) => charges.includes(charge))
+    })
   }
 
   private writeHeaders(): void {
-    if (this.charges.length === 0) return
+    if (this.charges.length === 0 || this.reply.raw.writableEnded) return
     this.services.headers.write(this.reply, this.charges)
     if (this.plan.hasOnRequestHooks) this.services.headers.expose(this.reply)
   }
 
-  private follow(charges: Charges): void {
-    for (const charge of charges) {
-      const policy = this.policyOf(charge)!
-      if (charge.status === 'none' || !followsOutcome(policy)) continue
-      this.work ??= new Work(this.request, this.reply)
-      this.work.follow(charge, policy)
+  /** A wait is cancelled only when the client has left, and then nobody is there to answer. */
+  private proceedLater(checked: Promise<void>, stage: Stage, done: Done, isEarly: boolean): void {
+    checked.then(
+      () => this.proceed(stage, done, isEarly),
+      (error: unknown) => error && done(error as Error)
+    )
+  }
+
+  private proceed(stage: Stage, done: Done, isEarly: boolean): void {
+    if (this.progress === 'answered') return
+    const { failure } = this.checklist
+    const refused = isRefused(this.charges)
+    if (isEarly) this.services.headers.copyToRaw(this.reply)
+    if (!refused && this.hasWaited && stage === Stage.preHandler && this.lookForClient(stage, done)) return
+
+    if (this.progress === 'checking' && (refused || (stage === this.plan.lastStage && !isEarly))) {
+      this.progress = 'checked'
+      record(this.charges, this.request)
+      if (!refused && this.services.diagnostics.wantsIdentitySample()) this.watchForLateSignIn()
     }
-  }
-
-  private ticket(maxWaitMs: number | undefined): Call {
-    return {
-      priority: 0,
-      arrival: nextArrival(),
-      maxWaitMs,
-      watch: (cancel) => onResponseEnd(this.reply, cancel),
-      surrender: () => this.giveUp().map((charge) => charge.claim.with())
-    }
-  }
-
-  private keep(charges: Charges): void {
-    this.charges = charges
-    this.knownLease = undefined
-  }
-
-  private giveUp(): Charges {
-    const earlier = this.charges
-    this.keep(NONE)
-    refundAll(earlier)
-    return earlier
-  }
-
-  /** A hook may answer before the last stage. */
-  private recordAtEnd(): void {
-    this.tally = 'awaited'
-    onResponseEnd(this.reply, () => this.record())
-  }
-
-  private record(): void {
-    if (this.tally === 'recorded') return
-    this.tally = 'recorded'
-    record(this.charges, this.request)
-  }
-
-  /** A request that fails in one of its policies' functions spends nothing. */
-  protected fail(error: unknown, done: Done): void {
-    if (!isRefused(this.charges)) {
-      this.giveUp()
-      this.services.headers.clear(this.reply, NONE)
-    }
+    if (refused) this.services.refusals.send(this.reply, this.charges)
     // Fastify would take a falsy error for success.
-    done((error || new Error('A rate limit function failed without a reason')) as Error)
+    else done(failure && ((failure.error || new Error('A rate limit function failed without a reason')) as Error))
+  }
+
+  /** The end of a connection shows only after the body before it has been read, a turn or two of the event loop later. */
+  private lookForClient(stage: Stage, done: Done): boolean {
+    this.hasWaited = false
+    if (this.request.body === undefined) return false
+    const goOn = (): void => {
+      if (!this.request.raw.socket.readableEnded) this.proceed(stage, done, false)
+    }
+    setImmediate(() => setImmediate(goOn))
+    return true
+  }
+
+  /** Authentication inside the handler, as in a NestJS guard, comes too late for the route's policies. */
+  private watchForLateSignIn(): void {
+    const { callers, diagnostics } = this.services
+    const isTakenForAnonymous = (): boolean =>
+      this.charges.some((charge) => charge.claim.space === Space.address && policyOf(charge).isByIdentity)
+    if (!isTakenForAnonymous()) return
+    onResponseEnd(this.reply, () => {
+      if (isTakenForAnonymous() && callers.isIdentified(this.request)) diagnostics.lateIdentity()
+    })
+  }
+
+  private replaceAnswer(): void {
+    discardAnswer(this.reply)
+    this.services.refusals.send(this.reply, this.charges)
   }
 }
 
-/** An empty array would allocate room for seventeen on its first push. */
-function append<T>(charges: T[] | undefined, charge: T): T[] {
-  if (charges === undefined) return [charge]
-  charges.push(charge)
-  return charges
-}
-
-function asksTheSame({ policy, space, key, max, cost }: PolicyClaim, others: Claims): boolean {
-  const other = others.find((each) => each.policy === policy)
-  return other?.space === space && other.key === key && other.max === max && other.cost === cost
+export function isPreflight({ method, headers }: FastifyRequest): boolean {
+  return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined
 }

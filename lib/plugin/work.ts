@@ -1,60 +1,77 @@
-import type { FastifyReply, FastifyRequest } from 'fastify'
+import type { FastifyReply } from 'fastify'
 import type { Charge } from '../engine/charge.js'
-import { andThen, attempt, isThenable } from '../support/maybe-promise.js'
-import { onResponseEnd } from './response-end.js'
-import type { RoutePolicy } from './route-policy.js'
+import { UploadTimeout } from '../options/errors.js'
+import { isThenable } from '../support/maybe-promise.js'
+import { Timer } from '../support/timers.js'
+import { Attempt } from './attempt.js'
+import type { Handler } from './fastify-internals.js'
+import { onAnswer, onResponseEnd, onStatus, wasCutOff } from './watch-reply.js'
 
-export type Handler = (request: FastifyRequest, reply: FastifyReply) => unknown
-
-/** Follows a request to its end, for the charges that depend on it: concurrency permits and those with `count`. */
+/** Follows a request to its end, for the permits that it holds: those of concurrency, and of policies with `count`. */
 export class Work {
-  private readonly request: FastifyRequest
-  private readonly reply: FastifyReply
-  private open: { charge: Charge; routePolicy: RoutePolicy }[] = []
-  private handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
-  private isOver = false
+  readonly #reply: FastifyReply
+  #slots: Charge[] = []
+  readonly #attempts: Attempt[] = []
+  #handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
+  #isOver = false
   /** More than shadow policies depend on it. */
-  private isEnforced = false
-  private hasLeft = false
-  private hasSent = false
+  #isEnforced = false
+  #hasLeft = false
+  #hasSent = false
   /** Fastify's handlerTimeout has answered in the handler's place. */
-  private hasTimedOut = false
+  #hasTimedOut = false
+  #uploadDeadline: Timer | undefined
 
-  constructor(request: FastifyRequest, reply: FastifyReply) {
-    this.request = request
-    this.reply = reply
+  constructor(reply: FastifyReply) {
+    this.#reply = reply
     onResponseEnd(reply, () => {
-      this.isOver = true
-      this.hasLeft = !reply.raw.writableEnded
-      this.review()
+      this.#isOver = true
+      this.#hasLeft = wasCutOff(reply)
+      this.#uploadDeadline?.stop()
+      this.#review()
     })
   }
 
-  follow(charge: Charge, routePolicy: RoutePolicy): void {
-    this.isEnforced ||= !charge.policy.isShadow
-    this.open.push({ charge, routePolicy })
-    this.review()
+  follow(charge: Charge): void {
+    const { policy } = charge
+    if (policy.isConcurrency) this.#slots.push(charge)
+    else if (this.#attempts.push(new Attempt(charge, this.#reply)) === 1) {
+      onStatus(this.#reply, (status) => this.onStatus(status))
+    }
+    if (!policy.isShadow) {
+      this.#isEnforced = true
+      if (this.#handler === 'waiting' && !this.#isOver) this.#limitUpload(policy.maxHoldMs)
+    }
+    this.#review()
+  }
+
+  onSignIn(): void {
+    for (const attempt of this.#attempts) attempt.onSignIn()
+  }
+
+  onStatus(status: number): void {
+    for (const attempt of this.#attempts) attempt.onStatus(status)
   }
 
   run(handler: Handler): unknown {
+    const reply = this.#reply
     // Its permits have gone back, so it may not start.
-    if (this.isOver && this.isEnforced) return undefined
-    this.watchReply()
-    this.handler = 'promise'
+    if (this.#isOver && this.#isEnforced) return undefined
+    this.#start('promise')
     const end = (): void => {
-      this.handler = 'ended'
-      this.review()
+      this.#handler = 'ended'
+      this.#review()
     }
     let result: unknown
     try {
-      result = handler(this.request, this.reply)
+      result = handler(reply.request, reply)
     } catch (error) {
       end()
       throw error
     }
-    if (result === this.reply || !isThenable(result)) {
-      this.handler = 'callback'
-      this.review()
+    if (result === reply || !isThenable(result)) {
+      this.#handler = 'callback'
+      this.#review()
       return result
     }
     // Some thenables, such as query builders, run again on each `then`.
@@ -63,71 +80,51 @@ export class Work {
     return promise
   }
 
-  private watchReply(): void {
-    const reply = this.reply
-    const { send, hijack } = reply
-    reply.send = (payload?: unknown) => {
-      if (payload instanceof Error && (payload as { code?: unknown }).code === 'FST_ERR_HANDLER_TIMEOUT') {
-        this.hasTimedOut = true
-      }
+  /** For permits that are taken inside a handler that we did not start. It has ended when it answers. */
+  joinHandler(): void {
+    if (this.#handler === 'waiting') this.#start('callback')
+  }
+
+  #start(kind: 'promise' | 'callback'): void {
+    const reply = this.#reply
+    this.#handler = kind
+    this.#uploadDeadline?.stop()
+    onAnswer(reply, (payload) => {
+      if (payload instanceof Error && Reflect.get(payload, 'code') === 'FST_ERR_HANDLER_TIMEOUT')
+        this.#hasTimedOut = true
+      // A WebSocket's status goes out on the bare socket.
+      if (Reflect.get(reply.request, 'ws') === true && payload === undefined) this.onStatus(101)
       // Until the timeout's response is out, a send is the error handler's.
-      if (!this.hasTimedOut || this.isOver || reply.sent) this.onSend()
-      return send.call(reply, payload)
-    }
-    reply.hijack = () => {
-      this.onSend()
-      return hijack.call(reply)
-    }
+      if (this.#hasTimedOut && !this.#isOver && !reply.sent) return
+      this.#hasSent = true
+      this.#review()
+    })
   }
 
-  private onSend(): void {
-    this.hasSent = true
-    this.review()
+  /** A client that never finishes its body must not keep permits for good. */
+  #limitUpload(maxHoldMs: number): void {
+    const reply = this.#reply
+    const { raw, headers } = reply.request
+    const hasBody = headers['content-length'] !== undefined || headers['transfer-encoding'] !== undefined
+    if (this.#uploadDeadline !== undefined || !(hasBody || raw.httpVersionMajor > 1)) return
+    this.#uploadDeadline = new Timer(() => {
+      if (raw.complete || raw.readableFlowing !== true || reply.sent) return
+      if (raw.httpVersionMajor === 1) reply.header('connection', 'close')
+      reply.send(new UploadTimeout(maxHoldMs))
+    }).start(maxHoldMs)
   }
 
-  private isWorking(): boolean {
+  get #isWorking(): boolean {
     // A handler that returns the reply never settles once its client has left.
-    if (this.handler === 'promise') return !(this.hasLeft && this.hasSent)
+    if (this.#handler === 'promise') return !(this.#hasLeft && this.#hasSent)
     // One that finished the response without `send` wrote to the raw reply.
-    return this.handler === 'callback' && !this.hasSent && (this.hasLeft || this.hasTimedOut)
+    return this.#handler === 'callback' && !this.#hasSent && (this.#hasLeft || this.#hasTimedOut)
   }
 
-  private review(): void {
-    if (!this.isOver) return
-    const isWorking = this.isWorking()
-    const open = this.open
-    this.open = []
-    for (const entry of open) {
-      const { charge, routePolicy } = entry
-      if (!charge.policy.isConcurrency) {
-        this.count(charge, routePolicy)
-      } else if (isWorking) {
-        charge.limitHold()
-        this.open.push(entry)
-      } else {
-        charge.release()
-      }
-    }
-  }
-
-  private count(charge: Charge, routePolicy: RoutePolicy): void {
-    if (charge.status === 'none') return
-    const conclude = (counts: unknown): unknown => (counts ? charge.count() : charge.refund())
-    // The response has gone, so no error handler can hear of this. Keeping the charge is the safe side.
-    const fail = (err: unknown): void => {
-      this.request.log.error(
-        { err, code: 'FST_RATE_COUNT_FAILED' },
-        `The count function of ${routePolicy.place} failed`
-      )
-    }
-    attempt(() => andThen(this.counts(routePolicy), conclude), fail)
-  }
-
-  private counts({ count }: RoutePolicy): unknown {
-    // Hanging up must not be a way to try a password, or to have work done, for free.
-    if (this.hasLeft) return count === 'failed' || this.handler !== 'waiting'
-    if (typeof count === 'function') return count(this.request, this.reply)
-    const { statusCode } = this.reply
-    return count === 'failed' ? statusCode >= 400 && statusCode < 500 : statusCode < 400
+  #review(): void {
+    if (!this.#isOver) return
+    for (const attempt of this.#attempts) attempt.onEnd(this.#hasLeft, this.#handler !== 'waiting')
+    if (this.#isWorking) for (const slot of this.#slots) slot.limitHold()
+    else for (const slot of this.#slots.splice(0)) slot.release()
   }
 }

@@ -86,14 +86,10 @@ await test('a late identity selects again, and only then waits or blocks', async
   t.same(await statuses(app, ['/', as('a'), as('a'), as('a')]), [200, 200, 200, 429])
   t.has(await app.rateLimits.limiter('anonymous').peek(), { reason: 'limit' })
   t.has(await app.rateLimits.limiter('address').peek({ ip: '127.0.0.1' }), { remaining: 3 })
-  t.same(
-    app.logs.map(({ code }) => code),
-    ['FST_RATE_LATE_IDENTITY']
-  )
 })
 
-await test('a held refusal is no way around a limit', async (t, { store }) => {
-  const app = await build(t, { store })
+await test('a hook's answer is no way around a limit', async (t, { store }) => {
+  const app = (await build(t, { store })).decorateRequest('user', null)
   const cache = async (_request, reply) => {
     reply.send('cached')
   }

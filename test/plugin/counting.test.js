@@ -88,9 +88,9 @@ t.test('a count function that throws keeps the charge, and is logged', async (t)
 await test("count: 'failed' sees authentication fail, but not our own refusals", async (t, { store }) => {
   const app = await build(t, { store, global: perMinute(2, { count: 'failed' }) })
   app.addHook('onRequest', async (request, reply) => (request.query.bad ? reply.code(401).send() : undefined))
-  app.get('/', limited(perMinute(1)), ok)
+  app.get('/', limited(perMinute(1)), ok).get('/login', ok)
   t.same(
-    await statuses(app, ['/', '/', '/', '/', '/?bad=1', '/?bad=1', '/?bad=1']),
+    await statuses(app, ['/', '/', '/', '/', '/login?bad=1', '/login?bad=1', '/login?bad=1']),
     [200, 429, 429, 429, 401, 401, 429]
   )
 })

@@ -13,7 +13,7 @@ await test('a limit on failures keeps guesses away from a password check in a pr
   t.same([await statuses(app, 5), checked], [[401, 401, 401, 429, 429], 3])
 })
 
-await test('a held refusal replaces any earlier answer, and its headers', async (t, { store }) => {
+await test('a refusal replaces any earlier answer, and its headers', async (t, { store }) => {
   const app = await withUsers(t, { store })
   const cache = async (_request, reply) => reply.headers({ etag: 'a', 'content-encoding': 'gzip' }).send('cached')
   app.post('/', limited(perMinute(1), { preHandler: signIn }), ok)
@@ -61,10 +61,7 @@ await test('a hook that sends without returning the reply still stops the rest',
   const forbid = async (_request, reply) => void reply.code(403).send('no')
   app.get('/', { preHandler: [signIn, forbid, async () => t.fail('ran')] }, () => t.fail('ran'))
   t.same(await statuses(app, [as('a'), as('a'), '/', '/']), [403, 429, 403, 429])
-  t.same(
-    app.logs.map(({ code }) => code),
-    ['FST_RATE_LATE_IDENTITY']
-  )
+  t.same(app.logs, [])
 })
 
 await test('neither a function that needs a user nor callNotFound lifts the other limits', async (t, { store }) => {

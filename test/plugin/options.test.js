@@ -47,7 +47,9 @@ t.test('a bad policy stops start-up, and the error names the place, the option a
 
 t.test('so does any other mistake', async (t) => {
   const faults = [
-    [{ max: 100 }, {}, /default: \{ max/],
+    [{ max: 100 }, {}, /timeWindow/],
+    [{ ...perMinute(1), default: perMinute(2) }, {}, /one or the other/],
+    [{ algorithm: 'token-bucket' }, {}, /default: \{ max/],
     [
       {
         redis: new (class Redis {

@@ -134,8 +134,8 @@ await test('costs, and a plan that is raised', async (t, { store }) => {
   t.has(await app.rateLimits.limiter('plan').peek({ ip: '127.0.0.1' }, { max: 9 }), { remaining: 4 })
 })
 
-await test('a function that fails spends nothing', async (t, { store }) => {
-  const app = await build(t, { store, global: perMinute(1) })
+await test('a policy whose function fails spends nothing, but the others count', async (t, { store }) => {
+  const app = await build(t, { store, global: perMinute(9) })
   const faults = {
     FST_RATE_INVALID_AMOUNT: [
       { max: () => undefined },

@@ -1,8 +1,8 @@
 import type { Claim } from '../../algorithms/operation.js'
 import type { Store } from '../../stores/store.js'
 import type { Engine } from '../engine.js'
-import type { QueueStatus, Reason } from '../events.js'
-import { Line, type LineOwner, type Waiting } from './line.js'
+import type { QueueStatus } from '../events.js'
+import { type Holdup, Line, type LineOwner, type Waiting } from './line.js'
 import { ArrivalOrder, type Order } from './order.js'
 
 export interface QueueSettings {
@@ -14,8 +14,8 @@ export interface QueueSettings {
   readonly unit: 'permits' | 'calls'
   readonly order: 'oldest-first' | 'newest-first'
   readonly maxWaitMs: number
-  /** The refusals that a call waits out. Any other is final. */
-  readonly waitsOut: readonly Reason[]
+  /** Whether a call waits this refusal out. If not, it is final. */
+  waitsOut(holdup: Holdup): boolean
 }
 
 const WAITERS_OVER_ALL_LINES = 100_000

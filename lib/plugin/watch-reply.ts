@@ -31,3 +31,30 @@ export function onResponseEnd(reply: FastifyReply, callback: () => void): Unsubs
   closes.on('close', end)
   return stop
 }
+
+/** Calls back just before the status goes out, whether through Fastify or on the raw response. */
+export function onStatus({ raw }: FastifyReply, callback: (status: number) => void): void {
+  const { writeHead } = raw
+  raw.writeHead = (...args: unknown[]) => {
+    callback(Number(args[0]))
+    return Reflect.apply(writeHead, raw, args) as typeof raw
+  }
+}
+
+/** Calls back when the application sends or hijacks. No hook tells of that at once, nor of a hijack at all. */
+export function onAnswer(reply: FastifyReply, callback: (payload?: unknown) => void): void {
+  const { send, hijack } = reply
+  reply.send = (payload?: unknown) => {
+    callback(payload)
+    return send.call(reply, payload)
+  }
+  reply.hijack = () => {
+    callback()
+    return hijack.call(reply)
+  }
+}
+
+/** For a response that is over: whether the client left before its end. */
+export function wasCutOff({ raw }: FastifyReply): boolean {
+  return !raw.writableEnded
+}

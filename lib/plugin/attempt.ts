@@ -1,0 +1,59 @@
+import type { FastifyReply } from 'fastify'
+import type { Charge } from '../engine/charge.js'
+import { andThen, attempt } from '../support/maybe-promise.js'
+import { policyOf } from './route-policy.js'
+
+/** A request under a policy with `count`. It holds its permits until its outcome says whether they are spent. */
+export class Attempt {
+  readonly #charge: Charge
+  readonly #reply: FastifyReply
+  #isOpen = true
+  #hasEnded = false
+
+  constructor(charge: Charge, reply: FastifyReply) {
+    this.#charge = charge
+    this.#reply = reply
+  }
+
+  onSignIn(): void {
+    if (policyOf(this.#charge).count === 'unauthenticated') this.#conclude(false)
+  }
+
+  /** The status decides as it goes out, so a stream that stays open is no unfinished attempt. */
+  onStatus(status: number): void {
+    const { count } = policyOf(this.#charge)
+    if (count === 'unauthenticated' && status === 401 && this.#isOpen && this.#hasEnded) {
+      this.#charge.settle(this.#charge.claim.cost)
+    }
+    if (count === 'unauthenticated') this.#conclude(status === 401)
+    else if (count === 'failed') this.#conclude(status >= 400 && status < 500)
+    else if (count === 'succeeded') this.#conclude(status < 400)
+  }
+
+  /** Hanging up before the status must not be a way to try a password, or to have work done, for free. */
+  onEnd(hasLeft: boolean, hasStarted: boolean): void {
+    const { count, place } = policyOf(this.#charge)
+    if (!this.#isOpen || this.#hasEnded) return
+    this.#hasEnded = true
+    // Its 401 may still come, and is counted then.
+    if (count === 'unauthenticated') this.#charge.release(0)
+    else if (hasLeft) this.#conclude(count === 'failed' || hasStarted)
+    else if (typeof count !== 'function') this.onStatus(this.#reply.statusCode)
+    else {
+      const { request } = this.#reply
+      // The response has gone, so no error handler can hear of this. Keeping the charge is the safe side.
+      const fail = (err: unknown): void => {
+        request.log.error({ err, code: 'FST_RATE_COUNT_FAILED' }, `The count function of ${place} failed`)
+        this.#charge.release()
+      }
+      attempt(() => andThen(count(request, this.#reply), (counts) => this.#conclude(counts)), fail)
+    }
+  }
+
+  #conclude(counts: unknown): void {
+    if (!this.#isOpen) return
+    this.#isOpen = false
+    if (counts) this.#charge.count()
+    else this.#charge.refund()
+  }
+}

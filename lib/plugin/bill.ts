@@ -1,0 +1,83 @@
+import type { FastifyReply } from 'fastify'
+import { acquire } from '../engine/acquire.js'
+import { take } from '../engine/ask.js'
+import { type Call, nextArrival } from '../engine/call.js'
+import { type Charge, type Charges, type Claims, isRefused, refundAll } from '../engine/charge.js'
+import { ChargedLease, type Lease } from '../engine/lease.js'
+import type { MaybePromise } from '../support/maybe-promise.js'
+import { onResponseEnd } from './watch-reply.js'
+import { Work } from './work.js'
+
+const NONE: Charges = []
+
+/** What one request has been charged, over all its checks. */
+export class Bill {
+  /** What it has been granted so far, or its refusal. */
+  charges = NONE
+  /** Set once it holds permits. */
+  work: Work | undefined = undefined
+  hasWaited = false
+  /** What it had been charged when its handler first checked a limit. */
+  routeCharges: Charges | undefined = undefined
+  readonly reply: FastifyReply
+  private knownLease: Lease | undefined = undefined
+
+  constructor(reply: FastifyReply) {
+    this.reply = reply
+  }
+
+  get lease(): Lease | null {
+    if (this.charges.length === 0) return null
+    this.knownLease ??= ChargedLease.of(this.charges)
+    return this.knownLease
+  }
+
+  /**
+   * Rejects with undefined if the client leaves while it waits. With `holdsNothing`, a wait gives back what earlier
+   * checks were granted, and takes it again at its end.
+   */
+  ask(claims: Claims, holdsNothing: boolean): MaybePromise<Charges> {
+    for (const { policy } of claims) if (policy.queue !== undefined) return acquire(claims, this.call(holdsNothing))
+    return take(claims)
+  }
+
+  /** Adds charges that were granted. */
+  add(charges: Charges): void {
+    this.replace(this.charges.length === 0 ? charges : [...this.charges, ...charges])
+    for (const charge of charges) {
+      if (charge.status !== 'held') continue
+      this.work ??= new Work(this.reply)
+      this.work.follow(charge)
+    }
+  }
+
+  replace(charges: Charges): void {
+    this.charges = charges
+    this.knownLease = undefined
+  }
+
+  /** Returns true if there were any. */
+  refund(which: (charge: Charge) => boolean): boolean {
+    const refunded = this.charges.filter(which)
+    if (refunded.length === 0 || isRefused(this.charges)) return false
+    this.replace(this.charges.filter((charge) => !refunded.includes(charge)))
+    refundAll(refunded)
+    return true
+  }
+
+  private call(holdsNothing: boolean): Call {
+    return {
+      priority: 0,
+      arrival: nextArrival(),
+      watch: (cancel) => {
+        this.hasWaited = true
+        return onResponseEnd(this.reply, cancel)
+      },
+      surrender: () => {
+        const earlier = this.charges.filter(({ status }) => holdsNothing && status !== 'none')
+        this.refund((charge) => earlier.includes(charge))
+        return earlier.map(({ claim }) => claim.with())
+      }
+    }
+  }
+}

@@ -1,0 +1,54 @@
+import type { FastifyRequest } from 'fastify'
+import { partitionOf } from '../algorithms/operation.js'
+import { record } from '../engine/ask.js'
+import { isRefused, leadOf } from '../engine/charge.js'
+import { ChargedLease, type Lease } from '../engine/lease.js'
+import { ClientLeft } from '../options/errors.js'
+import { settled } from './checklist.js'
+import type { RoutePolicy } from './route-policy.js'
+import type { Services, Visit } from './visit.js'
+import { onStatus } from './watch-reply.js'
+
+/** `request.checkRateLimit`. Each call is charged, but a policy of the route is not charged again without a cost. */
+export async function checkInHandler(
+  policies: readonly RoutePolicy[],
+  visit: Visit,
+  request: FastifyRequest,
+  { callers, headers, refusals }: Services
+): Promise<Lease | null> {
+  const { reply } = visit
+  if (await callers.isExempt?.(request)) return null
+  visit.routeCharges ??= visit.charges
+  const wanted = await settled(policies.map(async (each) => callers.claimFor(each, request, false)))
+  const earlier = visit.routeCharges.filter(({ policy, status }) => {
+    const reference = policies.find((each) => each.policy === policy)
+    return reference !== undefined && !reference.hasOwnCost && status !== 'none'
+  })
+  const paid = earlier.filter(({ claim }) => wanted.some((each) => partitionOf(each) === partitionOf(claim)))
+  const claims = wanted.filter(({ policy }) => !paid.some((charge) => charge.policy === policy))
+  // The route took the caller for anonymous, and the handler has signed it in since.
+  visit.refund((charge) => earlier.includes(charge) && !paid.includes(charge))
+  if (claims.length === 0) return paid.length === 0 ? null : ChargedLease.of(paid)
+
+  const charges = await Promise.resolve(visit.ask(claims, false)).catch((error: unknown) => {
+    throw error ?? new ClientLeft()
+  })
+  record(charges, request)
+  if (isRefused(charges)) {
+    const error = refusals.errorOf(leadOf(charges))
+    if (reply.sent) throw error
+    headers.write(reply, charges)
+    headers.expose(reply)
+    // The handler may catch the error and go on, so the request is refused only if this status goes out.
+    onStatus(reply, (status) => status === error.statusCode && visit.refund(() => true))
+    throw error
+  }
+
+  // A long-lived request may check many times, so the bill keeps the last charge of each policy.
+  visit.replace(visit.charges.filter(({ policy }) => !charges.some((charge) => charge.policy === policy)))
+  visit.add(charges)
+  visit.work?.joinHandler()
+  headers.write(reply, visit.charges)
+  headers.expose(reply)
+  return ChargedLease.of([...paid, ...charges])
+}

@@ -1,0 +1,135 @@
+import type { FastifyRequest } from 'fastify'
+import type { Claims } from '../engine/charge.js'
+import type { PolicyClaim } from '../engine/policy.js'
+import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
+import type { Callers } from './callers.js'
+import type { Plan } from './plan.js'
+import { hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
+
+/**
+ * What a check knows of the caller.
+ * - `known`: it is signed in, or no hook is left that could do that.
+ * - `awaited`: a hook may yet sign it in, so the policies that depend on it wait.
+ * - `assumed`: the same, but they cannot wait or have no reason to. They are checked again if it does sign in.
+ * - `answered`: a hook or an error has answered already.
+ */
+export type Caller = 'known' | 'awaited' | 'assumed' | 'answered'
+
+const NONE: readonly never[] = []
+
+/** The policies that a request has yet to be checked against. It turns those that are due into claims. */
+export class Checklist {
+  /** The policies that apply, as far as is known. */
+  selected: readonly RoutePolicy[]
+  /** The first error of a function. Its policy spends nothing, but the others still count. */
+  failure: { error: unknown } | undefined = undefined
+  private unchecked: readonly RoutePolicy[]
+  private assumed: readonly RoutePolicy[] = NONE
+  private pick: 'due' | 'assumed' | 'done'
+  private readonly plan: Plan
+  private readonly callers: Callers
+  private readonly request: FastifyRequest
+
+  constructor(plan: Plan, callers: Callers, request: FastifyRequest) {
+    this.selected = this.unchecked = plan.policies
+    this.pick = plan.pick === undefined ? 'done' : 'due'
+    this.plan = plan
+    this.callers = callers
+    this.request = request
+  }
+
+  /** The caller has signed in. Returns the policies that took it for anonymous, which are now due again. */
+  reopen(): readonly RoutePolicy[] {
+    const { assumed } = this
+    if (this.pick === 'assumed') this.pick = 'due'
+    if (assumed.length > 0) this.unchecked = [...assumed, ...this.unchecked]
+    this.assumed = NONE
+    return assumed
+  }
+
+  claimsAt(stage: Stage, caller: Caller): MaybePromise<Claims> {
+    const picks = this.pick === 'due' && stage > Stage.beforeAuth && caller !== 'awaited'
+    const mayExempt = this.callers.isExempt !== undefined && this.unchecked.length > 0
+    return picks || mayExempt ? this.selectFirst(stage, caller, picks) : this.claimsOfDue(stage, caller)
+  }
+
+  private selectFirst(stage: Stage, caller: Caller, picks: boolean): MaybePromise<Claims> {
+    const { request, plan, callers } = this
+    const isFinal = stage > Stage.beforeAuth && (caller === 'known' || caller === 'answered')
+    const fail = (error: unknown): undefined => {
+      if (isFinal || stage === plan.lastStage) this.failure ??= { error }
+    }
+    const isExempt = attempt(() => andThen(callers.isExempt?.(request), Boolean) as MaybePromise<unknown>, fail)
+    const picked = andThen(isExempt, (exempt): MaybePromise<readonly RoutePolicy[] | undefined> => {
+      if (exempt) return NONE
+      return picks ? attempt<readonly RoutePolicy[] | undefined>(() => plan.pick!(request), fail) : undefined
+    })
+    return andThen(picked, (policies) => {
+      if (policies !== undefined) this.select(policies)
+      if (isFinal ? picks : policies !== undefined) this.pick = isFinal || !plan.pick ? 'done' : 'assumed'
+      return this.claimsOfDue(stage, caller)
+    })
+  }
+
+  private select(policies: readonly RoutePolicy[]): void {
+    const checked = this.selected.filter((each) => !this.unchecked.includes(each))
+    this.unchecked = policies.filter(({ policy }) => !checked.some((each) => each.policy === policy))
+    this.selected = policies
+  }
+
+  private claimsOfDue(stage: Stage, caller: Caller): MaybePromise<Claims> {
+    const { unchecked } = this
+    const claims: (PolicyClaim | undefined | Promise<PolicyClaim | undefined>)[] = []
+    let isPlain = true
+    this.unchecked = NONE
+    for (const each of unchecked) {
+      const { policy } = each
+      const depends = caller !== 'known' && this.plan.dependsOnCaller(each)
+      if (policy.stage > stage || (caller === 'awaited' && depends && !policy.isGuard)) {
+        this.unchecked = [...this.unchecked, each]
+        continue
+      }
+      // No work is left that a concurrency limit could protect.
+      if (caller === 'answered' && policy.isConcurrency) continue
+      const mayChange = depends && caller !== 'answered'
+      if (mayChange) this.assumed = [...this.assumed, each]
+      const claim = this.claimOf(each, mayChange, caller === 'answered')
+      isPlain &&= claim !== undefined && !hasFunctions(each)
+      claims.push(claim)
+    }
+    return isPlain ? (claims as Claims) : settled(claims)
+  }
+
+  private claimOf(each: RoutePolicy, mayChange: boolean, isAnswered: boolean): MaybePromise<PolicyClaim | undefined> {
+    try {
+      const claim = this.callers.claimFor(each, this.request, isAnswered)
+      return claim instanceof Promise ? this.guard(claim, each, mayChange) : claim
+    } catch (error) {
+      return this.fail(each, mayChange, error)
+    }
+  }
+
+  private guard(
+    claim: Promise<PolicyClaim | undefined>,
+    each: RoutePolicy,
+    mayChange: boolean
+  ): Promise<PolicyClaim | undefined> {
+    return claim.catch((error: unknown) => this.fail(each, mayChange, error))
+  }
+
+  /** A function such as `request.user.plan` may fail only because it is early, and then gets another try. */
+  private fail(each: RoutePolicy, mayChange: boolean, error: unknown): undefined {
+    if (mayChange) {
+      this.assumed = this.assumed.filter((other) => other !== each)
+      this.unchecked = [...this.unchecked, each]
+    } else {
+      this.failure ??= { error }
+    }
+  }
+}
+
+/** The claims of the policies that did not skip the request. */
+export function settled(claims: readonly MaybePromise<PolicyClaim | undefined>[]): MaybePromise<Claims> {
+  const defined = (all: readonly unknown[]): Claims => all.filter(Boolean) as Claims
+  return claims.some((claim) => claim instanceof Promise) ? Promise.all(claims).then(defined) : defined(claims)
+}
