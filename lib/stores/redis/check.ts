@@ -15,7 +15,10 @@ const MISTAKES: readonly [RegExp, string][] = [
   ],
   [/^MOVED /, 'Redis is a cluster of several nodes, but the client is a plain one. Use a cluster client'],
   [/cluster support disabled/, 'the client is a cluster client, but Redis is no cluster. Use a plain client'],
-  [/unknown (Redis )?command/i, 'the server lacks a command. It must be Redis 6.2 or later, or Valkey, with scripts']
+  [
+    /unknown (Redis )?command|syntax error/i,
+    'the server lacks a command. It must be Redis 6.2 or later, or Valkey, with scripts'
+  ]
 ]
 
 /**
