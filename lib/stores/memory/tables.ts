@@ -37,7 +37,7 @@ export class Tables implements Shelf {
   static #sweepTimer(tables: WeakRef<Tables>): Timer {
     return new Timer(() => {
       const alive = tables.deref()
-      if (alive !== undefined) alive.#sweepStep()
+      if (alive !== undefined) alive.#onTimer()
     })
   }
 
@@ -84,6 +84,16 @@ export class Tables implements Shelf {
     this.#all.push(table)
     this.onSooner()
     return table
+  }
+
+  #onTimer(): void {
+    try {
+      this.#sweepStep()
+    } catch {
+      // The user's clock failed. Callers get that error; thrown from a timer, it would end the process.
+      this.#sweep = undefined
+      this.#timer.start(SHORTEST_SWEEP_INTERVAL_MS)
+    }
   }
 
   #sweepStep(): void {
