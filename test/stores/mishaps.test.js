@@ -1,9 +1,20 @@
 // Clocks, backends and servers that misbehave must cost a call at most, and never the process.
-import { createLimiter, memoryStore, redisStore } from 'fastify-rate-policies/core'
+import { createLimiter, decide, memoryStore, redisStore, remoteStore } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { fakeClock, realRedis } from '../helpers/stores.js'
 
 const LIMIT = { name: 'test', max: 5, timeWindow: '1s' }
+
+/** A backend that works, and the operations that it has run. */
+function workingBackend() {
+  const states = new Map()
+  const operations = []
+  const run = async (batch) => {
+    operations.push(...batch)
+    return decide(states, batch, Date.now())
+  }
+  return { run, operations }
+}
 
 await t.test('a server older than Redis 6.2 is a coded error', async (t) => {
   const { client } = await realRedis(t)
@@ -26,4 +37,18 @@ await t.test('a clock that fails does not throw from the sweeper, which goes on 
   now = 5000
   timers.tick(1000)
   t.equal(store.stats().keys, 0)
+})
+
+await t.test('a probe that is never answered does not make the outage last for ever', async (t) => {
+  const timers = fakeClock(t)
+  const backend = workingBackend()
+  let isLost = true
+  const store = remoteStore({ run: (batch) => (isLost ? new Promise(() => {}) : backend.run(batch)) })
+  const states = []
+  store.watch(({ state }) => states.push(state))
+  createLimiter({ ...LIMIT, store }).acquire('key')
+  await timers.tickAsync(2000)
+  isLost = false
+  await timers.tickAsync(15_000)
+  t.same(states, ['down', 'up'])
 })

@@ -20,6 +20,8 @@ export const DEFAULT_BATCH_SIZE = 127
 const BACKLOG_TIMEOUTS = 40
 const MOST_KEPT_AMENDMENTS = 10_000
 const PROBE_INTERVAL_MS = 1000
+/** Probes must not pile up on a frozen connection, but one that has no answer by now may be lost. */
+const PROBE_PATIENCE_MS = 10_000
 
 type Results = readonly (readonly Result[])[]
 
@@ -41,7 +43,8 @@ export class Shard {
   /** The last batch had several jobs, so the next job is unlikely to come alone. */
   #isBusy = false
   #isFlushDue = false
-  #isProbing = false
+  /** Until then, the last probe may still be answered. */
+  #probingUntil = 0
 
   constructor(backend: Backend, shard: number, timeoutMs: number, onChange: (outage: Error | undefined) => void) {
     this.#backend = backend
@@ -191,20 +194,20 @@ export class Shard {
 
   #probe(): void {
     this.#probeTimer.start(PROBE_INTERVAL_MS)
-    // One probe at a time on a frozen connection; a connection that dropped may have lost it.
-    if (!this.#isReady) this.#isProbing = false
-    else if (!this.#isProbing) this.#sendProbe()
+    // A connection that dropped may have lost its probe.
+    if (!this.#isReady) this.#probingUntil = 0
+    else if (monotonicMs() >= this.#probingUntil) this.#sendProbe()
   }
 
   async #sendProbe(): Promise<void> {
-    this.#isProbing = true
+    this.#probingUntil = monotonicMs() + PROBE_PATIENCE_MS
     try {
       // A late answer proves little: ask again, and see whether the server keeps the deadline now.
       if ((await this.#isPrompt()) || (await this.#isPrompt())) this.#recover()
     } catch (error) {
       this.#noteCause(error as Error)
     }
-    this.#isProbing = false
+    this.#probingUntil = 0
   }
 
   async #isPrompt(): Promise<boolean> {
