@@ -52,3 +52,8 @@ await t.test('a probe that is never answered does not make the outage last for e
   await timers.tickAsync(15_000)
   t.same(states, ['down', 'up'])
 })
+
+await t.test('a backend that leaves a hole for a result is a coded error', async (t) => {
+  const store = remoteStore({ run: async (batch) => batch.map(() => [undefined]) })
+  await t.rejects(createLimiter({ ...LIMIT, store }).acquire('key'), { code: 'FST_RATE_STORE_MISCONFIGURED' })
+})

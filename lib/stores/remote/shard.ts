@@ -112,7 +112,7 @@ export class Shard {
 
   #onResults(batch: Batch, results: Results): void {
     const { jobs } = batch
-    if (jobs.some(({ operation }, index) => results?.[index]?.length !== resultCount(operation))) {
+    if (jobs.some(({ operation }, index) => !isAnswerTo(operation, results?.[index]))) {
       this.#onError(batch, new StoreMisconfigured('its backend did not return one result for each claim'))
     } else if (this.#batches.sent.delete(batch)) {
       this.#context.onProgress()
@@ -223,4 +223,8 @@ export class Shard {
     this.#sendKept()
     this.#onChange(undefined)
   }
+}
+
+function isAnswerTo(operation: Operation, results: readonly Result[] | undefined): boolean {
+  return Array.isArray(results) && results.length === resultCount(operation) && results.every(Boolean)
 }
