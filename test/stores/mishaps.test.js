@@ -57,3 +57,10 @@ await t.test('a backend that leaves a hole for a result is a coded error', async
   const store = remoteStore({ run: async (batch) => batch.map(() => [undefined]) })
   await t.rejects(createLimiter({ ...LIMIT, store }).acquire('key'), { code: 'FST_RATE_STORE_MISCONFIGURED' })
 })
+
+await t.test('a backend that throws at once lets the app start, as one that rejects does', async (t) => {
+  const run = () => {
+    throw new Error('connection refused')
+  }
+  await t.resolves(remoteStore({ run }).check())
+})

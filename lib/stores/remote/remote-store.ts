@@ -61,13 +61,18 @@ export class RemoteStore implements Store {
     return this.#events.watch(listener)
   }
 
-  check(): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const patience = new Timer(resolve, true).start(CHECK_MS)
-      Promise.resolve(this.#backend.run([], { shard: 0, onProgress: ignore }))
-        .then(ignore, (error: unknown) => error instanceof StoreMisconfigured && reject(error))
-        .then(() => resolve(patience.stop()))
+  async check(): Promise<void> {
+    let patience: Timer | undefined
+    const timeUp = new Promise<void>((resolve) => {
+      patience = new Timer(resolve, true).start(CHECK_MS)
     })
+    try {
+      await Promise.race([this.#backend.run([], { shard: 0, onProgress: ignore }), timeUp])
+    } catch (error) {
+      if (error instanceof StoreMisconfigured) throw error
+    } finally {
+      patience?.stop()
+    }
   }
 
   #runOnShards(operation: Operation): Promise<readonly Result[]> {
