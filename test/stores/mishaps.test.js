@@ -64,3 +64,15 @@ await t.test('a backend that throws at once lets the app start, as one that reje
   }
   await t.resolves(remoteStore({ run }).check())
 })
+
+await t.test('a reset while a take is on its way leaves nothing to renew after the releases', async (t) => {
+  const timers = fakeClock(t)
+  const { run, operations } = workingBackend()
+  const limiter = createLimiter({ name: 'test', algorithm: 'concurrency', max: 5, store: remoteStore({ run }) })
+  const earlier = await limiter.acquire('key', { cost: 2 })
+  const [later] = await Promise.all([limiter.acquire('key'), limiter.reset('key')])
+  await earlier.release()
+  await later.release()
+  await timers.tickAsync(60_000)
+  t.equal(operations.filter(({ kind }) => kind === 'renew').length, 0)
+})

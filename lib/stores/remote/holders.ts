@@ -52,7 +52,8 @@ export class Holders {
     const hold = holds?.get(holder)
     if (holds === undefined || hold === undefined) return false
     hold.permits -= claim.cost
-    if (hold.permits === 0) holds.delete(holder)
+    // Below 0 if a reset forgot these permits, and a take that was on its way then has added others.
+    if (hold.permits <= 0) holds.delete(holder)
     if (holds.size === 0) this.#byPartition.delete(partition)
     return true
   }
