@@ -95,9 +95,9 @@ export class Queue implements LineOwner, QueueStatus {
       line = new Line(this, this.#newOrder(), () => {
         for (const unpin of unpins) unpin?.()
         this.#lines.delete(id)
-        if (this.#lines.size === 0) this.#namesakes().delete(this)
+        if (this.#lines.size === 0) this.#markIdle()
       })
-      if (this.#lines.size === 0) this.#namesakes().add(this)
+      if (this.#lines.size === 0) this.#markBusy()
       this.#lines.set(id, line)
     }
     return line
@@ -118,12 +118,18 @@ export class Queue implements LineOwner, QueueStatus {
     return new ArrivalOrder(this.settings.order === 'newest-first')
   }
 
-  #namesakes(): Set<Queue> {
+  #markBusy(): void {
     const { store } = this.engine
     const byName = busyQueues.get(store) ?? new Map<string, Set<Queue>>()
     const queues = byName.get(this.name) ?? new Set()
-    busyQueues.set(store, byName.set(this.name, queues))
-    return queues
+    busyQueues.set(store, byName.set(this.name, queues.add(this)))
+  }
+
+  #markIdle(): void {
+    const byName = busyQueues.get(this.engine.store)!
+    const queues = byName.get(this.name)!
+    queues.delete(this)
+    if (queues.size === 0) byName.delete(this.name)
   }
 }
 
