@@ -92,7 +92,7 @@ end
 local function credit(state, claim, permits, receipt, now)
   local isStanding = now >= receipt.at and now < receipt.at + receipt.emptyMs
   if not isStanding or receipt.generation ~= state.generation or state.used == 0 then return end
-  claim.algorithm.credit(state, claim, claim.max, permits, receipt, now)
+  claim.algorithm.credit(state, claim, claim.max, permits, receipt)
 end
 
 -- A reset and a block are batch.lua's.

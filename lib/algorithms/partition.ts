@@ -111,7 +111,7 @@ export function conclude(state: State, claim: Claim, verdict: Verdict, mayCharge
 function credit(state: State, { rule, max }: Claim, permits: number, receipt: Result, now: number): void {
   const isStanding = now >= receipt.at && now < receipt.at + receipt.emptyMs
   if (!isStanding || receipt.generation !== state.generation || state.used === 0) return
-  algorithmOf(rule).credit(state, rule, max, permits, receipt, now)
+  algorithmOf(rule).credit(state, rule, max, permits, receipt)
 }
 
 function release(state: State, { holder, cost }: Claim, receipt: Result): void {

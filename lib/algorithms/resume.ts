@@ -4,6 +4,7 @@ import type { Claim, Result } from './operation.js'
 import { algorithmOf, catchUp, conclude } from './partition.js'
 import type { State } from './state.js'
 
+/** The holder that stands for all other processes. Real ids start at 1. */
 const OTHERS = 0
 
 /** `charged` is how many permits the operation with this result added. Held permits are left as they are. */
@@ -20,6 +21,7 @@ export function resume(state: State, claim: Claim, result: Result, charged: numb
     state.used = used
     state.stamp = now
     state.carry = 0
+    // Moves the stamp so that the partition is empty when the store said it would be.
     state.stamp += emptyMs - algorithmOf(rule).timeToFree(state, rule, max, used, now)
   }
   conclude(state, claim, 'allowed', false, now)
@@ -32,7 +34,7 @@ export function resumeHolds(state: State, { max }: Claim, result: Result, leaseM
   if (heldByOthers > 0) hold(state, { id: OTHERS, leaseMs }, heldByOthers, now)
 }
 
-/** A result does not hold the log. Permits that are new to us are taken to be from the last hit, and so never return early. */
+/** A result has only the total, so any growth is dated at the last hit, and any fall is taken from the oldest entries. */
 function resumeLog(state: State, { rule }: Claim, used: number, charged: number, lastHitAt: number): void {
   const added = Math.max(used - state.used, charged)
   const lastKnownAt = state.used > 0 ? state.log!.at(-2)! : -Infinity

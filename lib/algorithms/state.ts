@@ -54,7 +54,7 @@ export interface Algorithm {
   advance(state: State, rule: Rule, max: number, now: number): void
   charge(state: State, rule: Rule, permits: number, now: number): void
   /** Undoes as much of the receipt's charge as time has not yet returned, up to `permits`. */
-  credit(state: State, rule: Rule, max: number, permits: number, receipt: Result, now: number): void
+  credit(state: State, rule: Rule, max: number, permits: number, receipt: Result): void
   /** Time until `permits` have returned. Past `used`, it assumes that each is taken again as soon as it is free. */
   timeToFree(state: State, rule: Rule, max: number, permits: number, now: number): number
 }

@@ -22,7 +22,7 @@ export function evict(tables: readonly Table[], maxKeys: number): number {
   return largest.evict(standing, Math.ceil(lot))
 }
 
-/** A table's size, but never so much more than its keys of this standing that it would lose them all. */
+/** The table of greatest weight loses keys. That is its size, scaled down if under a quarter have this standing. */
 function weightOf({ keys, recency }: Table, standing: Evictable): number {
   return Math.min(keys.size, 4 * recency[standing].size)
 }

@@ -45,7 +45,7 @@ export class Table {
     return this.keys.size === 0 && this.#pins === undefined
   }
 
-  /** The result may be `scratch`. */
+  /** To save an allocation, it may fill in and return `scratch`. */
   load(slot: number | undefined, scratch: State, now: number): State {
     if (slot === undefined) return emptyState()
     const state = this.#shelf.slots.load(slot, this.#hasLog, scratch, now)
@@ -124,6 +124,7 @@ export class Table {
 
   #add(key: string): number {
     const slot = this.#shelf.slots.allocate()
+    // Recency does not count kept keys, so this is also the mark of a key that is just coming or going.
     this.#shelf.slots.setMark(slot, Standing.kept)
     this.keys.add(key, slot)
     this.#shelf.size++

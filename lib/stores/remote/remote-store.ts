@@ -98,15 +98,16 @@ export class RemoteStore implements Store {
   }
 
   #ask(question: Question, isWhole: boolean): Promise<readonly Result[]> {
-    const operation = question.claims.some(needsHolder) ? this.#withHolders(question) : question
+    const hasHolds = question.claims.some(needsHolder)
+    const operation = hasHolds ? this.#withHolders(question) : question
     return new Promise((resolve, reject) => {
       this.#shardOf(question.claims[0]!).submit({
         operation,
         resolve: (results, next) => {
           const granted = isGranted(question, results)
           if (isWhole && question.kind === 'take') this.#refusals.learn(question.claims, results, granted)
-          if (operation !== question || !supersedes(next, question)) this.#fallback.remember(question, results, granted)
-          resolve(granted && operation !== question ? this.#noteHolds(operation.claims, results) : results)
+          if (hasHolds || !supersedes(next, question)) this.#fallback.remember(question, results, granted)
+          resolve(granted && hasHolds ? this.#noteHolds(operation.claims, results) : results)
         },
         reject: (outage) =>
           outage instanceof StoreMisconfigured ? reject(outage) : resolve(this.#fallback.answer(question))
@@ -145,6 +146,7 @@ export class RemoteStore implements Store {
         operation: holder === undefined ? amendment : { ...amendment, claims: [{ ...claim, holder }] },
         resolve: (results) => {
           onAnswer()
+          // Once more, as the answers to earlier questions have overwritten it meanwhile.
           if (kind === 'block' || kind === 'reset') this.#fallback.amend(amendment)
           else this.#fallback.remember(amendment, results, false)
           resolve(results)
