@@ -41,11 +41,14 @@ export class Engine {
       () => andThen(this.store.run(amendment), (results): Result | undefined => results[0]),
       () => void this.events.emit('storeFailed')
     )
-    if (result instanceof Promise) {
-      const answered: Promise<unknown> = result.then(() => this.#unanswered.delete(answered))
-      this.#unanswered.add(answered)
-    }
+    if (result instanceof Promise) this.track(result)
     return result
+  }
+
+  /** Makes `flush` wait for this. It must not reject. */
+  track(pending: Promise<unknown>): void {
+    const answered: Promise<unknown> = pending.then(() => this.#unanswered.delete(answered))
+    this.#unanswered.add(answered)
   }
 
   /** Resolves when the store has heard of every release and refund, so that its client may be closed. */

@@ -111,7 +111,11 @@ export class Queue implements LineOwner, QueueStatus {
   /** Refuses the waiters, and whoever would have to wait from now on. */
   close(): void {
     this.isClosed = true
-    for (const line of [...this.#lines.values()]) for (const waiter of [...line.waiters]) waiter.refuse('closed')
+    for (const line of [...this.#lines.values()]) {
+      // Permits that the store is granting just now must go back before its client is closed.
+      if (line.round !== undefined) this.engine.track(line.round)
+      for (const waiter of [...line.waiters]) waiter.refuse('closed')
+    }
   }
 
   #newOrder(): Order<Waiting> {
