@@ -88,7 +88,7 @@ await test('a late identity selects again, and only then waits or blocks', async
   t.has(await app.rateLimits.limiter('address').peek({ ip: '127.0.0.1' }), { remaining: 3 })
 })
 
-await test('a hook's answer is no way around a limit', async (t, { store }) => {
+await test("a hook's answer is no way around a limit", async (t, { store }) => {
   const app = (await build(t, { store })).decorateRequest('user', null)
   const cache = async (_request, reply) => {
     reply.send('cached')
