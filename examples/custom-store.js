@@ -6,14 +6,14 @@ export class Database {
   rows = new Map()
   #lastTransaction = Promise.resolve()
 
-  /** Runs `work` while no other transaction does. A real one needs to lock only the rows that it reads. */
+  /** Runs `work` while no other transaction does. A real one may lock just its ids, with or without a row. */
   transaction(work) {
     const result = this.#lastTransaction.then(work)
     this.#lastTransaction = result.catch(() => {})
     return result
   }
 
-  /** The database's time, so that all processes agree on it. */
+  /** The database's time in epoch milliseconds, so that all processes agree on it. */
   async now() {
     return Date.now()
   }

@@ -23,7 +23,7 @@ declare global {
   const Fastify: typeof FastifyFactory, app: FastifyInstance, store: library.Store
   const rateLimitPlugin: typeof library.default, createThrottle: typeof library.createThrottle
   const authenticate: () => Promise<void>, handler: () => Promise<string>, runReport: () => Promise<object[]>
-  const database: { time: number; isDown: boolean }
+  const Database: new () => { now(): Promise<number> }, customStore: (database: object) => library.Store
   const sdk: { getDocument(id: string): Promise<object>; complete(prompt: string): Promise<{ tokens: number }> }
 }`
 

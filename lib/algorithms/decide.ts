@@ -1,3 +1,4 @@
+import { StoreMisconfigured, show, showType } from '../options/errors.js'
 import { isQuestion, type Operation, partitionOf, type Result, refuses, type Verdict } from './operation.js'
 import { amend, conclude, judge } from './partition.js'
 import { emptyState, type State } from './state.js'
@@ -7,8 +8,14 @@ import { emptyState, type State } from './state.js'
  * `partitionOf(claim)` for their claims. Afterwards it has what to store; a state whose `expiresAt` has come may go.
  */
 export function decide(states: Map<string, State>, operations: readonly Operation[], now: number): Result[][] {
+  if (!Number.isSafeInteger(now)) {
+    throw new StoreMisconfigured(`decide needs the time in whole epoch milliseconds, but got ${show(now)}`)
+  }
   const stateOf = (partition: string): State => {
     const stored = states.get(partition)
+    if (stored !== undefined && typeof stored?.expiresAt !== 'number') {
+      throw new StoreMisconfigured(`decide needs states as it left them, but got ${showType(stored)}`)
+    }
     const state = stored !== undefined && stored.expiresAt > now ? stored : emptyState()
     states.set(partition, state)
     return state

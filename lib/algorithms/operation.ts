@@ -70,6 +70,8 @@ export interface Result {
   readonly holder?: Holder
   /** This process decided it during an outage, so the shared store knows nothing of it. */
   readonly isLocal?: boolean
+  /** Set on a bucket's receipt after an update: the fastest that it may have been refilled since. */
+  readonly fastestRefill?: number
 }
 
 /** No wait is known to help. */

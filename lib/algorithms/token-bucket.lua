@@ -66,9 +66,10 @@ return {
   credit = function(state, rule, limit, permits, receipt)
     local credited = state.credited or 0
     local missingThen = max(permits, receipt.used - 1 - math.abs(credited - receipt.credited))
+    local refill = max(refillOf(rule, limit), receipt.fastestRefill or 0)
     local sinceMs = state.stamp - receipt.at
     local refilledMs = rule.stepped and ceil(sinceMs / rule.windowMs) * rule.windowMs or sinceMs
-    local whole, rest = divideProduct(refilledMs, refillOf(rule, limit), rule.windowMs)
+    local whole, rest = divideProduct(refilledMs, refill, rule.windowMs)
     local missingSince = missingThen - whole
     if missingSince <= 0 then return end
 

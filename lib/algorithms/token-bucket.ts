@@ -63,9 +63,10 @@ export const tokenBucket: Algorithm = {
   // refund is no larger than what has been missing all the while: what was missing then, less refills and refunds.
   credit(state, rule, max, permits, receipt) {
     const missingThen = Math.max(permits, receipt.used - 1 - Math.abs(state.credited - receipt.credited))
+    const refill = Math.max(refillOf(rule, max), receipt.fastestRefill ?? 0)
     const sinceMs = state.stamp - receipt.at
     const refilledMs = rule.stepped ? Math.ceil(sinceMs / rule.windowMs) * rule.windowMs : sinceMs
-    const { whole, rest } = divideProduct(refilledMs, refillOf(rule, max), rule.windowMs)
+    const { whole, rest } = divideProduct(refilledMs, refill, rule.windowMs)
     const missingSince = missingThen - whole
     if (missingSince <= 0) return
 

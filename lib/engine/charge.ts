@@ -143,8 +143,9 @@ export class Charge {
   #credit(payment: Payment, permits: number): MaybePromise<void> {
     const { policy } = this
     payment.permits -= permits
-    if (permits === 0 || !policy.canRefund(payment.claim)) return
-    return andThen(payment.receipt, (receipt) => {
+    if (permits === 0) return
+    return andThen(payment.receipt, (result) => {
+      const receipt = result && policy.receiptFor(payment.claim, result)
       if (receipt === undefined) return
       const claim = this.claim.with()
       const credited = policy.engine.amend({ kind: 'credit', claims: [claim], amount: permits, receipt })

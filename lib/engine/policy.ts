@@ -1,4 +1,4 @@
-import type { Claim } from '../algorithms/operation.js'
+import type { Claim, Result } from '../algorithms/operation.js'
 import { compileRule, isConcurrency, type Rule } from '../algorithms/rule.js'
 import type { Space } from '../options/key.js'
 import type { Shape } from '../options/limit.js'
@@ -51,8 +51,8 @@ export class Policy implements Tallies {
   readonly blocksOn: 'limit' | 'queue' | 'outcome'
   spec!: PolicySpec
   rule!: Rule
-  /** The rules since the last change that made older receipts meaningless. */
-  #refundable: Rule[] = []
+  /** Permits a millisecond, at the most, under the rules that updates have replaced. */
+  #fastestRate = 0
 
   allowed = 0
   shadowRefused = 0
@@ -86,16 +86,16 @@ export class Policy implements Tallies {
 
   /** The counters stay, so the new numbers apply to what was already spent. */
   update(spec: PolicySpec): void {
-    // A refund is worked out at the present rate, which must not be slower than any since the charge.
-    const refillOf = ({ refill, max }: PolicySpec): number => refill ?? max ?? 0
-    const isSlower = spec.algorithm === 'token-bucket' && refillOf(spec) < refillOf(this.spec)
-    const { windowMs } = this.rule
+    const { refill, max = 0 } = this.spec
+    this.#fastestRate = Math.max(this.#fastestRate, (refill ?? max) / this.rule.windowMs)
     this.#define(spec, this.rule.id)
-    if (isSlower || this.rule.windowMs !== windowMs) this.#refundable = [this.rule]
   }
 
-  canRefund({ rule }: Claim): boolean {
-    return this.#refundable.includes(rule)
+  /** The receipt with which a claim can be refunded under the present rule. Under another window there is none. */
+  receiptFor({ rule }: Claim, result: Result): Result | undefined {
+    if (rule.windowMs !== this.rule.windowMs) return undefined
+    if (rule === this.rule || rule.algorithm !== 'token-bucket') return result
+    return { ...result, fastestRefill: Math.ceil(this.#fastestRate * rule.windowMs) }
   }
 
   /** Permits may have come free in the claim's partition. */
@@ -122,7 +122,6 @@ export class Policy implements Tallies {
     this.spec = spec
     const queued = this.queue !== undefined && (holdsUntil !== 'outcome' || spec.queue !== undefined)
     this.rule = compileRule(id, spec, { holds: holdsUntil !== undefined, shadow, queued, onStoreError })
-    this.#refundable = [...this.#refundable.slice(-100), this.rule]
   }
 }
 

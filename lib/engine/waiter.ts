@@ -64,12 +64,11 @@ export class Waiter implements Waiting {
   ask(): MaybePromise<void> {
     this.isAsking = true
     this.#answer = NO_ANSWER
-    this.#claims = renew(this.#claims, this.#call)
     const keep = (charges: Charges): void => {
       this.#answer = charges
     }
     return attempt(
-      () => andThen(take(behindWaiters(this.#claims, this, this.#queue)), keep),
+      () => andThen(take(behindWaiters(renew(this.#claims, this.#call), this, this.#queue)), keep),
       (error) => this.#cancel(error)
     )
   }

@@ -64,7 +64,7 @@ export const behaviour = Type.Object({
 })
 
 export const services = Type.Object({
-  store: Optional(Instance<object>('memoryStore() or redisStore(client)', ['run', 'watch'])),
+  store: Optional(Instance<object>('memoryStore(), redisStore(client) or remoteStore(backend)', ['run', 'watch'])),
   meter: Optional(Instance<object>('an OpenTelemetry Meter', ['createHistogram', 'createObservableCounter']))
 })
 
@@ -102,7 +102,11 @@ export const memoryStore = Type.Object({
   clock: Optional(Callback<() => number>())
 })
 
-export const backend = Type.Object({ backend: Instance<object>('an object with a run method', ['run']) })
+export const backend = Type.Object({
+  run: Callback<unknown>(),
+  batchSize: Optional(Whole(1)),
+  maxBatches: Optional(Whole(1))
+})
 
 export const remoteStore = Type.Object({
   /** How long the server may be silent before that is an outage. Default 250 ms. */

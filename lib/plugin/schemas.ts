@@ -91,6 +91,6 @@ export type PolicyOptions = AlgorithmOptions &
 /** An inline policy may leave `max` or `timeWindow` to the plugin's. */
 export type InlinePolicy = PolicyOptions | Inheriting<PolicyOptions>
 type Inheriting<Options> = Options extends PolicyOptions
-  ? Omit<Options, 'max' | 'timeWindow'> & Partial<Pick<Options, 'max' | 'timeWindow'>>
+  ? object & Omit<Options, 'max' | 'timeWindow'> & Partial<Pick<Options, 'max' | 'timeWindow'>>
   : never
 export type Amount = Static<typeof amount>

@@ -48,6 +48,14 @@ await test('a late refund in a bucket that stayed low comes back whole', async (
   t.has(await limiter.peek('key'), { remaining: 150 })
 })
 
+await test('a refund outlasts any number of updates', async (t, { store }) => {
+  const limiter = bucket(store, { max: 100, timeWindow: '1h' })
+  const lease = await limiter.acquire('key', { cost: 50 })
+  for (let update = 0; update < 200; update++) limiter.update({ max: 100 - (update % 2) })
+  await lease.settle(1)
+  t.has(await limiter.peek('key'), { remaining: 98 })
+})
+
 await test('refunds made at once come back whole, in any order', async (t, { store }) => {
   const limiter = bucket(store, { max: 4, refill: 1, timeWindow: '1m' })
   const leases = await Promise.all([1, 1, 1, 1].map(() => limiter.acquire('key')))

@@ -48,6 +48,22 @@ for (const [name, store] of Object.entries({
   })
 }
 
+for (const [name, fault] of Object.entries({
+  'a Date for the time': { now: async () => new Date() },
+  'text for the time': { now: async () => String(Date.now()) },
+  'rows that are still text': { read: async (ids) => ids.map((id) => ({ id, json: '"{}"' })) }
+})) {
+  t.test(`${name} is a coded error`, async (t) => {
+    const store = customStore(Object.assign(new Database(), fault))
+    const limiter = createLimiter({ name: 'test', ...perMinute(1), store })
+    await t.rejects(limiter.acquire('key'), { code: 'FST_RATE_STORE_MISCONFIGURED', message: /decide needs/ })
+  })
+}
+
+t.test('a backend that may run no batch is a coded error', async (t) => {
+  t.throws(() => remoteStore({ run() {}, maxBatches: 0 }), { code: 'FST_RATE_INVALID_OPTION' })
+})
+
 t.test('a store with the methods of 0.1.0 is a coded error', async (t) => {
   const store = { shared: true, take() {}, peek() {}, amend() {}, watch() {} }
   t.throws(() => createLimiter({ ...perMinute(1), store }), {

@@ -57,6 +57,14 @@ t.test("a flood of addresses costs the same policy's users nothing", async (t) =
   t.has(await limiter.peek({ user: 'idle' }), { remaining: 5 })
 })
 
+t.test("a flood of refused callers costs another policy's tenants nothing", async (t) => {
+  const store = smallStore(t, 10_000)
+  const [daily, tenants] = [perHour(2, store), times(4000, String)]
+  passes(daily, tenants)
+  flood(perHour(1, store), 30_000, 2)
+  t.equal(passes(daily, [...tenants, ...tenants]), 4000)
+})
+
 t.test('a newcomer is never refused because the store is full', async (t) => {
   const store = smallStore(t)
   const limiter = perHour(1, store)

@@ -28,7 +28,7 @@ await t.test('a frozen server: the first calls wait, later ones do not, and none
   t.equal(first.filter(({ allowed }) => allowed).length, 10, 'counted on in this process')
   t.ok(await isSettledAtOnce(limiter.acquire('key')))
   await t.rejects(limiter.reset('other'), { code: 'FST_RATE_STORE_UNAVAILABLE' })
-  await held.release()
+  await Promise.all([held.release(), first[0].release()])
   server.thaw()
   await recovered()
   t.has(await limiter.peek('key'), { remaining: 9 })

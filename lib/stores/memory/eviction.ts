@@ -11,15 +11,27 @@ const LOTS_PER_GROUP = 8
  * with less, newcomers would push each other out and never reach their limit. Kept keys can take the store past
  * `maxKeys`, as there are no more of them than calls in progress.
  */
-export function evict(tables: readonly Table[], maxKeys: number): number {
+export function evict(tables: readonly Table[], maxKeys: number, isFloodRefused: boolean): number {
+  const dropFrom = (table: Table, standing: Evictable): number => {
+    const lot = Math.min(maxKeys / LOTS_PER_STORE, table.recency[standing].size / LOTS_PER_GROUP, LARGEST_LOT)
+    return table.evict(standing, Math.ceil(lot))
+  }
+  const heaviest = (weigh: (table: Table) => number): Table => tables.reduce((a, b) => (weigh(b) > weigh(a) ? b : a))
+
+  // Newcomers who are refused too take the room of their own kind, not that of other policies.
+  const largest = heaviest(({ keys }) => keys.size)
+  const isMostlyRefused = 4 * largest.recency[Standing.refused].size > 3 * largest.keys.size
+  if (isFloodRefused && isMostlyRefused) return dropFrom(largest, Standing.refused)
+
   const reserve = Math.ceil(maxKeys / 4)
   const total = (standing: Evictable): number => tables.reduce((sum, { recency }) => sum + recency[standing].size, 0)
   const standing = total(Standing.plain) > reserve ? Standing.plain : Standing.refused
-  if (total(standing) <= reserve) return 0
-
-  const largest = tables.reduce((a, b) => (weightOf(b, standing) > weightOf(a, standing) ? b : a))
-  const lot = Math.min(maxKeys / LOTS_PER_STORE, largest.recency[standing].size / LOTS_PER_GROUP, LARGEST_LOT)
-  return largest.evict(standing, Math.ceil(lot))
+  return total(standing) > reserve
+    ? dropFrom(
+        heaviest((table) => weightOf(table, standing)),
+        standing
+      )
+    : 0
 }
 
 /** The table of greatest weight loses keys. That is its size, scaled down if under a quarter have this standing. */

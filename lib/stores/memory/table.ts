@@ -13,12 +13,15 @@ export type Evictable = typeof Standing.plain | typeof Standing.refused
 const STANDING_BITS = 2
 const STANDING_MASK = 3
 const KEYS_PER_SWEEP_STEP = 4096
+const NEW_KEY_WEIGHT = 0.02
 
 /** What the tables of one store have in common. */
 export interface Shelf {
   readonly slots: Slots
   /** Keys in all tables. */
   size: number
+  /** About how many of the last fifty new keys went on to be refused, from 0 to 1. */
+  refusedShare: number
   /** A key now expires sooner than any of its table did. */
   onSooner(): void
 }
@@ -60,7 +63,9 @@ export class Table {
     const { slots } = this.#shelf
     slots.save(slot, state, now)
 
-    const isRefused = wasRefused || state.blockedUntil > now || standingOf(slots.markOf(slot)) === Standing.refused
+    const wasBefore = standingOf(slots.markOf(slot)) === Standing.refused
+    const isRefused = wasBefore || wasRefused || state.blockedUntil > now
+    if (isRefused && !wasBefore) this.#shelf.refusedShare += NEW_KEY_WEIGHT
     if (state.held > 0 || this.#pins?.has(key)) this.#mark(slot, Standing.kept)
     else this.#mark(slot, isRefused && state.expiresAt > now ? Standing.refused : Standing.plain)
 
@@ -128,6 +133,7 @@ export class Table {
     this.#shelf.slots.setMark(slot, Standing.kept)
     this.keys.add(key, slot)
     this.#shelf.size++
+    this.#shelf.refusedShare *= 1 - NEW_KEY_WEIGHT
     return slot
   }
 

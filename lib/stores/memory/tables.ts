@@ -19,6 +19,7 @@ export interface Clocks {
 export class Tables implements Shelf {
   readonly slots = new Slots()
   size = 0
+  refusedShare = 0
   /** Keys that were dropped before they had expired. */
   evicted = 0
   readonly #clocks: Clocks
@@ -59,7 +60,7 @@ export class Tables implements Shelf {
     if (this.#sweep !== undefined || this.#clocks.elapsed() - this.#sweptAt >= this.#intervalMs) this.#sweepStep()
     for (let before = Infinity; this.size > maxKeys && this.size < before; ) {
       before = this.size
-      this.evicted += evict(this.#all, maxKeys)
+      this.evicted += evict(this.#all, maxKeys, this.refusedShare > 0.5)
     }
   }
 

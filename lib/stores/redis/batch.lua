@@ -2,8 +2,8 @@
 local keys = KEYS
 local values = call('MGET', unpack(keys))
 
--- The distinct claims, and last the batch's sequence number. If it has one, the last key remembers the reply, so that
--- a batch that is sent twice runs once.
+-- The distinct claims, and last the batch's sequence number. Above 0, the last key remembers the reply, so that a batch
+-- that is sent twice runs once. Below 0, nothing is written.
 local claims = cjson.decode(ARGV[1])
 local sequence = claims[#claims]
 local keyCount = sequence > 0 and #keys - 1 or #keys
@@ -96,6 +96,7 @@ end
 -- Redis lets a script that has written go on even when memory is full, so the batch is whole or fails here.
 -- A reply is kept for two minutes or a little more: renewing its expiry each time would cost as much as a decision.
 reply = pack('<' .. string.rep('d', size), unpack(reply))
+if sequence < 0 then return reply end
 if now - now % 10000 == rememberedAt - rememberedAt % 10000 then
   call('SETRANGE', keys[keyCount + 1], '0', reply)
 elseif sequence > 0 then

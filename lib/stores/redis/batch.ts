@@ -16,6 +16,9 @@ import type { Keys } from './keys.js'
 /** Indexes are sent as ASCII characters, which Lua reads far faster than JSON. */
 export const MOST_CLAIMS = 127
 
+/** A batch with any other sequence number has a last key that remembers its reply. */
+export const Sequence = { none: 0, readOnly: -1 } as const
+
 const Step = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
 const VERDICTS: readonly Verdict[] = ['allowed', 'limit', 'blocked', 'too-costly']
 
@@ -49,7 +52,6 @@ export class ScriptBatch {
     }
   }
 
-  /** With a `sequence` above 0, the last key must be one that remembers the reply. */
   args(sequence: number): string[] {
     const args = [`[${this.#claims.join('')}${sequence}]`, String.fromCharCode(...this.#steps)]
     if (this.#amendments.length > 0) args.push(`[${this.#amendments.join()}]`)
@@ -153,8 +155,8 @@ function repeatOf({ rule, cost }: Claim, before: Result, followsRepeat: boolean)
 
 function encodeAmendment({ kind, amount, receipt }: Amendment): string {
   if (kind !== 'credit') return `["${kind}",${amount}]`
-  const { used, emptyMs, at, generation, credited } = receipt!
-  return JSON.stringify([kind, amount, { used, emptyMs, at, generation, credited }])
+  const { used, emptyMs, at, generation, credited, fastestRefill } = receipt!
+  return JSON.stringify([kind, amount, { used, emptyMs, at, generation, credited, fastestRefill }])
 }
 
 function encodeClaim(claim: Claim): string {

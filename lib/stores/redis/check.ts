@@ -25,12 +25,17 @@ const MISTAKES: readonly [RegExp, string][] = [
  * Tries all that the store will do, on each of the keys. Resolves with the server's eviction policy, if it would evict.
  * An error that may pass by itself is thrown as it is.
  */
-export async function checkSetUp(connection: Connection, keys: readonly string[]): Promise<string | undefined> {
+export async function checkSetUp(
+  connection: Connection,
+  keys: readonly string[],
+  onProgress: () => void
+): Promise<string | undefined> {
   if (connection.isClosed()) {
     throw new StoreMisconfigured('the Redis client is not connected. Await its connect() first, and do not close it')
   }
   try {
-    if (!connection.isReady()) await connection.untilReady()
+    if (!connection.isReady()) await connection.untilReady(onProgress)
+    onProgress()
     const [memory] = await Promise.all([
       ...keys.map((key) => connection.evalSource(checkSource, [key], [])),
       tryBySha(connection, keys[0]!)

@@ -16,7 +16,7 @@ export interface Connection {
   isClosed(): boolean
   isReady(): boolean
   /** Rejects with the client's next error, if that comes first. */
-  untilReady(): Promise<unknown>
+  untilReady(onConnect: () => void): Promise<unknown>
   readonly evalSource: Evaluate
   readonly evalSha: Evaluate
 }
@@ -56,6 +56,11 @@ export function connect(client: unknown): Connection {
   throw new InvalidClient(`expected an ioredis, iovalkey or node-redis 5+ client, but got ${showType(client)}${advice}`)
 }
 
+function untilReady(client: EventEmitter, onConnect: () => void): Promise<unknown> {
+  client.once('connect', onConnect)
+  return once(client, 'ready').finally(() => client.off('connect', onConnect))
+}
+
 function connectIoRedis(client: IoRedis): Connection {
   const sender = client.isCluster ? directSender(client) : client
   return {
@@ -64,7 +69,7 @@ function connectIoRedis(client: IoRedis): Connection {
     isClosed: () => client.status === 'end',
     // A lazyConnect client waits for its first command.
     isReady: () => client.status === 'ready' || client.status === 'wait',
-    untilReady: () => once(client, 'ready'),
+    untilReady: (onConnect) => untilReady(client, onConnect),
     evalSource: (script, keys, args) => sender.evalBuffer(script, keys.length, keys, args),
     evalSha: (sha, keys, args) => sender.evalshaBuffer(sha, keys.length, keys, args)
   }
@@ -93,7 +98,7 @@ function connectNodeRedis(client: NodeRedis): Connection {
     keyPrefix: String(client.options?.keyPrefix ?? ''),
     isClosed: () => !client.isOpen,
     isReady: () => client.isReady ?? client.isOpen,
-    untilReady: () => once(client, 'ready'),
+    untilReady: (onConnect) => untilReady(client, onConnect),
     evalSource: (script, keys, args) => binary.eval(script, { keys, arguments: args }),
     evalSha: (sha, keys, args) => binary.evalSha(sha, { keys, arguments: args })
   }

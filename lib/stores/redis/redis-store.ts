@@ -7,7 +7,7 @@ import type { Backend, BatchContext } from '../remote/backend.js'
 import { runInParts } from '../remote/in-parts.js'
 import { RemoteStore } from '../remote/remote-store.js'
 import { type Store, StoreEvents } from '../store.js'
-import { MOST_CLAIMS, ScriptBatch } from './batch.js'
+import { MOST_CLAIMS, ScriptBatch, Sequence } from './batch.js'
 import { checkSetUp } from './check.js'
 import { type Connection, connect, type RedisClient } from './connection.js'
 import { defeatsTags, Keys, TAGS, tagOf } from './keys.js'
@@ -59,7 +59,11 @@ class RedisBackend implements Backend {
   }
 
   didNotRun({ message }: Error): boolean {
-    return /\b(OOM|READONLY|LOADING)\b/.test(message)
+    return /\b(OOM|READONLY|LOADING|MISCONF|NOREPLICAS)\b/.test(message)
+  }
+
+  async read(operations: readonly Operation[], context: BatchContext): Promise<Results> {
+    return operations.length === 0 ? [] : this.#runScript(operations, Sequence.readOnly, undefined, context)
   }
 
   async run(operations: readonly Operation[], context: BatchContext): Promise<Results> {
@@ -68,7 +72,7 @@ class RedisBackend implements Backend {
     const replyKey =
       freeReplyKeys.pop() ?? this.#keys.ofOwn(context.shard, `reply:${this.#id}:${this.#replyKeyCount++}`)
     try {
-      const results = await this.#runScript(operations, replyKey, context)
+      const results = await this.#runScript(operations, ++this.#sequence, replyKey, context)
       freeReplyKeys.push(replyKey)
       return results
     } catch (error) {
@@ -84,7 +88,7 @@ class RedisBackend implements Backend {
 
   #runKeyByKey(operation: Operation, context: BatchContext): Promise<readonly Result[]> {
     const runPart = async (part: Operation): Promise<readonly Result[]> => {
-      const [results] = await this.#runScript([part], undefined, context)
+      const [results] = await this.#runScript([part], Sequence.none, undefined, context)
       context.onProgress()
       return results!
     }
@@ -93,12 +97,13 @@ class RedisBackend implements Backend {
 
   async #runScript(
     operations: readonly Operation[],
+    sequence: number,
     replyKey: string | undefined,
     context: BatchContext
   ): Promise<Results> {
     const batch = new ScriptBatch(operations, this.#keys)
     if (replyKey !== undefined) batch.keys.push(replyKey)
-    const args = batch.args(replyKey === undefined ? 0 : ++this.#sequence)
+    const args = batch.args(sequence)
     try {
       return batch.decode(await this.#connection.evalSha(sha, batch.keys, args))
     } catch (error) {
@@ -114,7 +119,8 @@ class RedisBackend implements Backend {
       const tags = this.#connection.isCluster ? [shard] : [...TAGS.keys()]
       const check = checkSetUp(
         this.#connection,
-        tags.map((tag) => this.#keys.ofOwn(tag, 'check'))
+        tags.map((tag) => this.#keys.ofOwn(tag, 'check')),
+        onProgress
       ).then((policy) => {
         this.#hasWorked = true
         if (policy !== undefined) this.#events.emit({ state: 'evicting', policy })

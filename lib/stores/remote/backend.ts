@@ -24,4 +24,6 @@ export interface Backend {
   isReady?(): boolean
   /** Whether a batch that failed with this error is known to have changed nothing. */
   didNotRun?(error: Error): boolean
+  /** Like `run`, but it saves nothing. It is asked during an outage that such an error began, as on a full server. */
+  read?: Backend['run']
 }

@@ -38,7 +38,22 @@ export class Fallback {
     }
   }
 
-  /** A hold that the store granted has ended. */
+  /** Takes in what could still be read from the store, where that is stricter than what is known here. */
+  catchUp(claims: readonly Claim[], results: readonly Result[] | undefined): void {
+    for (const [index, result] of (results ?? []).entries()) {
+      const claim = claims[index]!
+      if (claim.rule.onStoreError !== 'local') continue
+      this.#memory.edit(claim, result.verdict !== 'allowed', (state, now) => {
+        catchUp(state, claim, now)
+        const blockedMs = Math.max(result.blockedMs, state.blockedUntil - now)
+        if (result.used > state.used) resume(state, claim, result, 0, now)
+        state.blockedUntil = now + blockedMs
+        conclude(state, claim, 'allowed', false, now)
+      })
+    }
+  }
+
+  /** A hold of this process has ended. */
   release(claim: Claim): void {
     if (claim.rule.onStoreError !== 'local') return
     this.#memory.edit(claim, false, (state, now) => {

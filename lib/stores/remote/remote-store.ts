@@ -27,7 +27,8 @@ const CHECK_MS = 3000
 
 /** Makes a store of a backend. It adds batching, the deadline, outages, and the renewal of held permits. */
 export function remoteStore(backend: Backend, options: schemas.RemoteStoreOptions = {}): Store {
-  validate(schemas.backend, { backend }, 'remoteStore')
+  const { run, batchSize, maxBatches } = backend ?? {}
+  validate(schemas.backend, { run, batchSize, maxBatches }, 'remoteStore')
   return new RemoteStore(backend, validate(schemas.remoteStore, options, 'remoteStore'), new StoreEvents())
 }
 
@@ -109,10 +110,24 @@ export class RemoteStore implements Store {
           if (hasHolds || !supersedes(next, question)) this.#fallback.remember(question, results, granted)
           resolve(granted && hasHolds ? this.#noteHolds(operation.claims, results) : results)
         },
-        reject: (outage) =>
-          outage instanceof StoreMisconfigured ? reject(outage) : resolve(this.#fallback.answer(question))
+        reject: (outage) => {
+          if (outage instanceof StoreMisconfigured) reject(outage)
+          else resolve(this.#askInOutage(question, operation.claims))
+        }
       })
     })
+  }
+
+  /** The server hears later of the blocks and holds that this starts. `named` are the claims with their holders. */
+  async #askInOutage(question: Question, named: readonly Claim[]): Promise<readonly Result[]> {
+    const shard = this.#shardOf(named[0]!)
+    if (shard.isReadable) this.#fallback.catchUp(question.claims, await shard.read(question.claims))
+    const results = this.#fallback.answer(question)
+    for (const [index, claim] of question.claims.entries()) {
+      const hasStartedBlock = claim.blockMs > 0 && results[index]!.blockedMs === claim.blockMs
+      if (hasStartedBlock) shard.send({ kind: 'block', claims: [claim], amount: claim.blockMs })
+    }
+    return isGranted(question, results) ? this.#noteHolds(named, results) : results
   }
 
   #withHolders({ kind, claims }: Question): Question {
@@ -134,11 +149,13 @@ export class RemoteStore implements Store {
   #amend(amendment: Amendment): Promise<readonly Result[]> {
     const { kind, claims, receipt } = amendment
     const [claim] = claims
-    if (receipt?.isLocal) return Promise.resolve(this.#fallback.amend(amendment))
+    if (kind === 'credit' && receipt!.isLocal) return Promise.resolve(this.#fallback.amend(amendment))
     if (kind === 'block' || kind === 'reset') this.#fallback.amend(amendment)
     if (kind === 'reset' && claim.rule.holds) this.#holders.forget(claim)
     const holder = kind === 'release' ? receipt!.holder : undefined
     if (holder !== undefined && this.#holders.remove(claim, holder)) this.#fallback.release(claim)
+    const isNews = kind !== 'release' || !receipt!.isLocal || amendment.amount > 0
+    if (!isNews && this.#shardOf(claim).outage !== undefined) return Promise.resolve([])
 
     const onAnswer = this.#refusals.amending(claim)
     return new Promise((resolve, reject) => {

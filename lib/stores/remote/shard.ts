@@ -1,24 +1,15 @@
-import {
-  type Amendment,
-  isGranted,
-  isQuestion,
-  type Operation,
-  type Result,
-  resultCount,
-  undo
-} from '../../algorithms/operation.js'
+import { type Claim, isGranted, type Operation, type Result, resultCount, undo } from '../../algorithms/operation.js'
 import { StoreMisconfigured, StoreUnavailable } from '../../options/errors.js'
 import { ignore } from '../../support/maybe-promise.js'
 import { LoopClock, monotonicMs, Timer } from '../../support/timers.js'
 import type { Backend, BatchContext } from './backend.js'
 import { type Batch, Batches, type Job } from './batches.js'
-import { ownCopy } from './own-copy.js'
+import { KeptAmendments } from './kept-amendments.js'
 
 export const DEFAULT_BATCH_SIZE = 127
 
 /** A server that keeps answering is not down, however long its backlog, until a job has waited this many timeouts. */
 const BACKLOG_TIMEOUTS = 40
-const MOST_KEPT_AMENDMENTS = 10_000
 const PROBE_INTERVAL_MS = 1000
 /** Probes must not pile up on a frozen connection, but one that has no answer by now may be lost. */
 const PROBE_PATIENCE_MS = 10_000
@@ -37,8 +28,10 @@ export class Shard {
   readonly #clock: LoopClock
   readonly #now = (): number => this.#clock.now()
   readonly #probeTimer = new Timer(() => this.#probe())
-  /** Amendments that wait for the outage to end. */
-  readonly #kept: { amendment: Amendment; since: number }[] = []
+  readonly #kept = new KeptAmendments()
+  /** The way to a server that refuses only writes. */
+  #reader: Shard | undefined
+  #refusesWrites = false
   #heardAt = 0
   /** The last batch had several jobs, so the next job is unlikely to come alone. */
   #isBusy = false
@@ -73,6 +66,21 @@ export class Shard {
   /** For an operation whose results nobody needs. */
   send(operation: Operation): void {
     this.submit({ operation, resolve: ignore, reject: ignore })
+  }
+
+  /** In an outage: the server is there, and may still say what other processes have counted. */
+  get isReadable(): boolean {
+    return this.#refusesWrites && this.#backend.read !== undefined && this.#reader?.outage === undefined
+  }
+
+  /** Resolves with undefined if that fails too. */
+  read(claims: readonly Claim[]): Promise<readonly Result[] | undefined> {
+    const backend = this.#backend
+    const { batchSize, maxBatches } = backend
+    const reading = { batchSize, maxBatches, run: backend.read!.bind(backend), isReady: () => this.#isReady }
+    this.#reader ??= new Shard(reading, this.#context.shard, this.#timeoutMs, ignore)
+    const operation = { kind: 'peek', claims: claims.map((claim) => ({ ...claim, blockMs: 0 })) } as const
+    return new Promise((resolve) => this.#reader!.submit({ operation, resolve, reject: () => resolve(undefined) }))
   }
 
   #flushSoon(): void {
@@ -127,7 +135,7 @@ export class Shard {
   }
 
   #onError(batch: Batch, error: Error): void {
-    if (this.#backend.didNotRun?.(error)) for (const { operation } of batch.jobs) this.#keep(operation)
+    if (this.#backend.didNotRun?.(error)) for (const { operation } of batch.jobs) this.#kept.add(operation)
     if (this.#batches.sent.has(batch)) this.#fail(error)
     else if (this.outage === undefined) this.#sendKept()
     else this.#noteCause(error)
@@ -160,6 +168,7 @@ export class Shard {
     // A client's own error is not attached: it holds the command, and so the partition keys.
     const outage = cause instanceof StoreMisconfigured ? cause : new StoreUnavailable(String(cause?.message ?? cause))
     this.outage = outage
+    this.#refusesWrites = this.#backend.didNotRun?.(cause) ?? false
     const sent = [...this.#batches.sent]
     this.#batches.sent.clear()
     for (const { jobs } of sent) for (const job of jobs) job.reject(outage)
@@ -174,22 +183,12 @@ export class Shard {
   }
 
   #turnAway(job: Job, outage: Error): void {
-    this.#keep(job.operation)
+    this.#kept.add(job.operation)
     job.reject(outage)
   }
 
-  /** What never ran can safely be sent later, but for a reset, which would wipe what has been counted since. */
-  #keep(operation: Operation): void {
-    if (isQuestion(operation) || operation.kind === 'renew' || operation.kind === 'reset') return
-    if (this.#kept.length >= MOST_KEPT_AMENDMENTS) return
-    this.#kept.push({ amendment: { ...operation, claims: [ownCopy(operation.claims[0])] }, since: monotonicMs() })
-  }
-
   #sendKept(): void {
-    for (const { amendment, since } of this.#kept.splice(0)) {
-      const passedMs = amendment.kind === 'block' ? monotonicMs() - since : 0
-      this.send({ ...amendment, amount: amendment.amount - passedMs })
-    }
+    for (const amendment of this.#kept.takeAll()) this.send(amendment)
   }
 
   #probe(): void {
