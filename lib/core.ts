@@ -18,7 +18,7 @@ export type {
 } from './options/schemas.js'
 export type { ConsumeOptions } from './outbound/consumer.js'
 export type { CallRefusedError, ThrottleStats } from './outbound/scheduler.js'
-export type { CallOptions, ThrottleLimit } from './outbound/schemas.js'
+export type { CallOptions, FetchWithOptions, ThrottleLimit } from './outbound/schemas.js'
 export { createThrottle, type Throttle, type ThrottleOptions } from './outbound/throttle.js'
 export { memoryStore } from './stores/memory/memory-store.js'
 export type { RedisClient } from './stores/redis/connection.js'

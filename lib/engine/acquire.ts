@@ -38,13 +38,14 @@ function isSureToWait(claims: Claims, call: Call): boolean {
     return false
   }
   const waitsOutAll =
-    queue.settings.waitsOut({ reason: 'blocked', waitMs: 0 }) && claims.every(({ policy }) => policy.queue === queue)
+    queue.settings.waitsOut({ reason: 'blocked', waitMs: 0 }) &&
+    claims.every(({ policy }) => policy.queue?.home === queue)
   return waitsOutAll && queue.hasRoomFor(claim) && !claims.some(canNeverPass)
 }
 
 /** A line that looks full may be about to move up, as it already would have in memory. */
 function roundThatMayMakeRoom(charges: Charges, claims: Claims, call: Call): Promise<void> | undefined {
-  const queue = refusalToWaitFor(charges)?.policy.queue
+  const queue = refusalToWaitFor(charges)?.policy.queue?.home
   if (queue === undefined || call.maxWaitMs === 0) return undefined
   const claim = claimsOn(queue, claims)[0]!
   const line = queue.find(claim)
@@ -56,7 +57,7 @@ function waitOrRefuse(charges: Charges, claims: Claims, call: Call, isStale: boo
   const refusal = refusalToWaitFor(charges)
   if (refusal === undefined || call.maxWaitMs === 0) return charges
   throwIfAborted(call.signal)
-  const queue = refusal.policy.queue!
+  const queue = refusal.policy.queue!.home
   const maxWaitMs = call.maxWaitMs ?? queue.settings.maxWaitMs
   // For a call that comes back, `ahead` also counts those behind it, so its wait is no lower bound.
   const isHopeless = refusal.waitMs > maxWaitMs && !(call.isReturning && refusal.claim.ahead > 0)
@@ -65,7 +66,7 @@ function waitOrRefuse(charges: Charges, claims: Claims, call: Call, isStale: boo
   if (reason === undefined) {
     const ahead = isStale ? costAhead(refusal.claim, call) : 0
     const waiter = new Waiter(queue, claims, call)
-    const answer = waiter.wait(maxWaitMs, refusal)
+    const answer = waiter.wait(maxWaitMs, refusal.policy.queue === queue ? refusal : undefined)
     if (isStale && maxWaitMs !== Infinity && refusal.waitMs >= 0) refuseIfHopeless(waiter, refusal, ahead, maxWaitMs)
     return answer
   }

@@ -38,13 +38,17 @@ export function renew(claims: Claims, call: Call): Claims {
 /** The permits that waiters want before this turn comes. */
 export function costAhead(claim: PolicyClaim, turn: Turn): number {
   const { queue, queueIndex } = claim.policy
-  return claim.cost === 0 ? 0 : (queue?.find(claim)?.waiters.costAhead(turn, queueIndex) ?? 0)
+  const line = claim.cost === 0 ? undefined : queue?.find(claim)
+  // Keys take turns in a shared line, however long each has waited in its own.
+  return line?.waiters.costAhead(queue!.home === queue ? turn : newcomer(turn.priority), queueIndex) ?? 0
 }
 
 /** The claims of a call that overtakes nobody. It has reached the front of `ownQueue`. */
 export function behindWaiters(claims: Claims, turn: Turn, ownQueue?: Queue): Claims {
   return claims.map((claim) => {
-    const ahead = claim.policy.queue === ownQueue ? 0 : costAhead(claim, turn)
+    const { queue } = claim.policy
+    // One who has reached a shared line is first in its own too.
+    const ahead = queue === ownQueue || queue === ownQueue?.home ? 0 : costAhead(claim, turn)
     return ahead === claim.ahead ? claim : claim.with({ ahead })
   })
 }

@@ -9,7 +9,7 @@ import type { Queue } from './queue/queue.js'
 
 /** Why the call cannot join the queue of the limit that refused it, if it cannot. */
 export function obstacleToWaiting(refusal: Charge, claims: Claims, call: Call): Reason | undefined {
-  const queue = refusal.policy.queue!
+  const queue = refusal.policy.queue!.home
   if (queue.isClosed) return 'closed'
   if (call.isReturning || queue.hasRoomFor(claimsOn(queue, claims)[0]!)) return undefined
   return refusal.reason === 'store-unavailable' ? refusal.reason : 'queue-full'
@@ -23,7 +23,7 @@ export function queueRefusal(queue: Queue, reason: Reason, old: Claims, call: Ca
   if (reason === 'too-costly') return [Charge.refusal(claims.find(canNeverPass) ?? own[0]!, reason)]
 
   return andThen(peek(behindWaiters(claims, newcomer(call.priority))), (charges) => {
-    const inQueue = charges.filter(({ policy }) => policy.queue === queue)
+    const inQueue = charges.filter(({ policy }) => policy.queue?.home === queue)
     const refusing = inQueue.filter(({ refuses }) => refuses)
     const blamed = refusing.length > 0 ? refusing : inQueue.slice(0, 1)
     return charges.map((charge) => (blamed.includes(charge) ? refusedFor(reason, charge) : charge))

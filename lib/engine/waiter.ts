@@ -3,10 +3,11 @@ import { andThen, attempt, ignore, type MaybePromise } from '../support/maybe-pr
 import type { Unsubscribe } from '../support/shared-listener.js'
 import { monotonicMs, Timer } from '../support/timers.js'
 import { take } from './ask.js'
-import { behindWaiters, type Call, claimsOn, refusalToWaitFor, renew } from './call.js'
+import { behindWaiters, type Call, claimsOn, nextArrival, refusalToWaitFor, renew } from './call.js'
 import { type Charge, type Charges, type Claims, isRefused, refundAll } from './charge.js'
 import type { Reason } from './events.js'
 import type { Holdup, Line, Waiting } from './queue/line.js'
+import { Placeholder } from './queue/placeholder.js'
 import type { Queue } from './queue/queue.js'
 import { canNeverPass, obstacleToWaiting, queueRefusal } from './queue-refusal.js'
 
@@ -15,7 +16,7 @@ const NO_ANSWER: Charges = []
 /** A call that waits. It holds no permits and stands in one line: that of a limit which refused it. */
 export class Waiter implements Waiting {
   readonly priority: number
-  readonly arrival: number
+  arrival: number
   readonly joinedAt = monotonicMs()
   previous: Waiting | undefined = undefined
   next: Waiting | undefined = undefined
@@ -28,6 +29,8 @@ export class Waiter implements Waiting {
   #queue: Queue
   /** Undefined once the wait is over. */
   #line: Line | undefined
+  /** Its place in its own line, while it stands in one that all keys share. */
+  #place: { line: Line; holder: Placeholder } | undefined
   #isOverdue = false
   #deadline: Timer | undefined
   #stopWatching: Unsubscribe | undefined
@@ -80,17 +83,21 @@ export class Waiter implements Waiting {
 
     const charges = this.#answer
     const refusal = refusalToWaitFor(charges, this.#queue)
-    const stays = refusal?.policy.queue === this.#queue
+    let holdup: Holdup | undefined
     if (refusal === undefined) {
       this.#leave(isRefused(charges) ? 'refused' : 'allowed')
       this.#resolve(charges)
     } else if (this.#isOverdue) {
       this.#timeOut()
-    } else if (!stays) {
+    } else if (refusal.policy.queue !== this.#queue) {
+      const placeBefore = this.#place
       this.#move(refusal)
+      if (placeBefore === undefined) holdup = this.#place?.holder.holdup
+    } else {
+      holdup = refusal
     }
     this.isAsking = false
-    return stays && this.#line !== undefined ? refusal : undefined
+    return holdup
   }
 
   giveBack(): void {
@@ -105,7 +112,7 @@ export class Waiter implements Waiting {
     return !this.#claims.some(canNeverPass)
   }
 
-  refuse(reason: Reason, queue: Queue = this.#queue): void {
+  refuse(reason: Reason, queue: Queue = this.#queue.home): void {
     if (this.#line === undefined) return
     this.#leave(reason)
     this.#resolve(
@@ -126,7 +133,8 @@ export class Waiter implements Waiting {
   }
 
   #weigh(claims: Claims): void {
-    this.weight = this.#queue.weightOf(claims[0]!)
+    // After an update, none may be left for this queue.
+    this.weight = this.#queue.weightOf(claims[0] ?? this.#claims[0]!)
     this.costs = []
     for (const { policy, cost } of claims) this.costs[policy.queueIndex] = cost
   }
@@ -134,14 +142,21 @@ export class Waiter implements Waiting {
   /** Waiting on in its own line would hold up callers that the other limit does not touch. */
   #move(refusal: Charge): void {
     const queue = refusal.policy.queue!
-    const obstacle = obstacleToWaiting(refusal, this.#claims, this.#call)
+    const obstacle = queue.home === this.#queue.home ? undefined : obstacleToWaiting(refusal, this.#claims, this.#call)
     if (obstacle !== undefined) {
       this.refuse(obstacle, queue)
       return
     }
-    this.#line!.remove(this)
+    const line = this.#line!
+    const oldPlace = this.#place
+    this.#place = queue.home === queue ? undefined : { line, holder: new Placeholder(this) }
+    if (this.#place !== undefined) line.add(this.#place.holder, this.#place.holder.holdup)
+    line.remove(this)
+    this.arrival = this.#place === undefined ? this.#call.arrival : nextArrival()
+    this.#claims = this.#answer.map(({ claim }) => claim)
     this.#queue = queue
     this.#join(refusal)
+    oldPlace?.line.remove(oldPlace.holder)
   }
 
   #onDeadline(): void {
@@ -165,6 +180,7 @@ export class Waiter implements Waiting {
     if (line === undefined) return
     this.#line = undefined
     line.remove(this)
+    this.#place?.line.remove(this.#place.holder)
     this.#deadline?.stop()
     this.#stopWatching?.()
     const { engine } = this.#queue

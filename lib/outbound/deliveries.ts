@@ -21,10 +21,12 @@ export class Deliveries {
     this.#deliveryMs = deliveryMs
   }
 
+  /** A `maxHold` that was given also ends the permits of a call that never settles. */
   begin(charges: Charges): Delivery {
     const dueAt = Math.ceil(this.#clock.latest()) + this.#deliveryMs
     const delivery = { charges, dueAt, previous: undefined, next: undefined }
     this.#underWay.insertAfter(this.#underWay.last, delivery)
+    for (const charge of charges) if (charge.policy.spec.maxHold !== undefined) charge.limitHold()
     return delivery
   }
 

@@ -1,58 +1,71 @@
-import { InvalidOption } from '../options/errors.js'
+import type { Lease } from '../engine/lease.js'
 import type { Clean } from '../options/validate.js'
 import { ignore } from '../support/maybe-promise.js'
-import type { CallHooks, Scheduler } from './scheduler.js'
-import type { CallOptions } from './schemas.js'
+import { type FetchInput, FrozenRequest } from './frozen-request.js'
+import { isJson } from './pushback.js'
+import { followTransfer, split } from './response-body.js'
+import type { Scheduler } from './scheduler.js'
+import type { CallOptions, FetchWithOptions } from './schemas.js'
 
-/** A body up to this size arrives, and frees its permit, even if nobody reads it. */
-const READ_AHEAD_BYTES = 1 << 20
+type Settle = NonNullable<FetchWithOptions['settle']>
 
 /** AbortSignal.any holds its sources weakly, so a timeout could be collected while the body is being read. */
 const sourcesOf = new WeakMap<ReadableStream, AbortSignal[]>()
 
 export function fetchThrough(
   scheduler: Scheduler,
-  input: string | URL | Request,
-  init: RequestInit | undefined,
-  options: Clean<CallOptions>
+  request: FrozenRequest,
+  options: Clean<CallOptions>,
+  settle?: Settle
 ): Promise<Response> {
-  const misplaced = ['cost', 'key', 'maxWait'].find((name) => init?.[name as keyof RequestInit] !== undefined)
-  if (misplaced !== undefined) {
-    throw new InvalidOption(
-      scheduler.place,
-      `${misplaced} belongs in the third argument: fetch(input, init, { ${misplaced} })`
-    )
-  }
-  const sources = [init?.signal ?? (input instanceof Request ? input.signal : undefined), options.signal]
-  const signals = sources.filter((source) => source !== undefined)
+  const signals = [request.signal, options.signal].filter((source) => source !== undefined)
   const signal = signals.length > 1 ? AbortSignal.any(signals) : signals[0]
-  const body: unknown = init?.body
-  const isOneShot = typeof body === 'object' && body !== null && Symbol.asyncIterator in body
+  const retries = request.isOneShot ? 0 : scheduler.retries
   let transfer: Promise<void> | undefined
 
-  const send = async (): Promise<Response> => {
-    const request = input instanceof Request && input.body !== null ? input.clone() : input
-    const response = await fetch(request, signal ? { ...init, signal } : init)
+  const send = async (lease: Lease): Promise<Response> => {
     transfer = undefined
-    if (response.body === null) return response
-    sourcesOf.set(response.body, signals)
-    // A Response cannot be built with a status that HTTP does not define.
-    if (response.status > 599 || !scheduler.limits.hasConcurrency) return response
-    const relay = new TransformStream({}, {}, new ByteLengthQueuingStrategy({ highWaterMark: READ_AHEAD_BYTES }))
-    transfer = response.body.pipeTo(relay.writable).catch(ignore)
-    sourcesOf.set(relay.readable, signals)
-    return withBody(response, relay.readable)
+    let response = await request.send(signal, retries > 0)
+    if (response.body !== null && scheduler.limits.hasConcurrency)
+      [response, transfer] = followTransfer(response, signal)
+    if (settle !== undefined) {
+      const [own, copy] = split(response, signal)
+      const settled = settleBy(copy, settle, lease, scheduler)
+      // The caller's next call must see the real cost. But a stream goes to the caller as it comes.
+      if (own.body === null || isJson(own)) await settled
+      response = own
+    }
+    if (response.body !== null) sourcesOf.set(response.body, signals)
+    return response
   }
-  const hooks: CallHooks = {
-    retries: isOneShot ? 0 : undefined,
-    discard: (response) => void (response as Response).body?.cancel().catch(ignore),
-    tail: () => transfer
-  }
-  return scheduler.submit(send, { ...options, signal }, hooks) as Promise<Response>
+  return scheduler.submit(send, { ...options, signal }, { retries, tail: () => transfer }) as Promise<Response>
 }
 
-function withBody(response: Response, body: ReadableStream): Response {
-  const kept = (['url', 'redirected', 'type', 'statusText'] as const).map((name) => [name, { value: response[name] }])
-  const copy = new Response(body, { status: response.status, headers: response.headers })
-  return Object.defineProperties(copy, Object.fromEntries(kept))
+/** A `fetch` that reads each call's cost from its request, and the real cost from its response. */
+export function fetchWith(
+  scheduler: Scheduler,
+  { cost, settle, ...options }: Clean<FetchWithOptions>
+): (input: FetchInput, init?: RequestInit) => Promise<Response> {
+  scheduler.readKey(options.key)
+  const fixedCost = typeof cost === 'function' ? undefined : scheduler.limits.readCost(cost)
+  return async (input, init) => {
+    const request = new FrozenRequest(input, init, scheduler.place)
+    if (typeof cost !== 'function') return fetchThrough(scheduler, request, { ...options, cost: fixedCost }, settle)
+    const copy = request.copy()
+    const estimate = await cost(copy)
+    copy.body?.cancel().catch(ignore)
+    return fetchThrough(scheduler, request, { ...options, cost: estimate }, settle)
+  }
+}
+
+/** The call was served, so a failure here must not fail it. The estimate stands then. */
+async function settleBy(copy: Response, settle: Settle, lease: Lease, scheduler: Scheduler): Promise<void> {
+  try {
+    const cost = scheduler.limits.readCost(await settle(copy))
+    if (cost !== undefined) lease.settle(scheduler.limits.byName(cost))
+  } catch (error) {
+    const isCutOff = error instanceof Error && /^(Abort|Timeout)Error$/.test(error.name)
+    if (copy.ok && !isCutOff) scheduler.reportSettleFailure(error)
+  }
+  copy.body?.cancel().catch(ignore)
 }

@@ -1,7 +1,8 @@
 import { ruleId, windowOf } from '../algorithms/rule.js'
 import { Policy, type PolicyClaim, type PolicySpec } from '../engine/policy.js'
-import type { Queue } from '../engine/queue/queue.js'
+import { Queue } from '../engine/queue/queue.js'
 import { InvalidOption, show, UnknownName } from '../options/errors.js'
+import { Space } from '../options/key.js'
 import { validateLimit } from '../options/limit.js'
 import { isRecord, readAmount } from '../options/validate.js'
 import { Pauses, spaceOf } from './pauses.js'
@@ -17,16 +18,20 @@ export type Cost = number | Readonly<Record<string, number>> | undefined
 
 interface Limit {
   name: string | undefined
+  /** All keys share it. */
+  isShared: boolean
   policy: Policy
   /** As it was written: a sliding rule's is a millisecond longer. */
   windowMs: number
   spacer: Policy | undefined
 }
 
-/** A throttle's limits, as policies on one queue, and the claims that a call makes on them. */
+/** A throttle's limits, as policies on its queue, and the claims that a call makes on them. */
 export class Limits {
   readonly pauses: Pauses
   readonly #queue: Queue
+  /** Where the first call of each key waits for the limits that all keys share. */
+  readonly #sharedQueue: Queue
   readonly #names: readonly string[]
   readonly #place: string
   readonly #spreads: boolean
@@ -34,6 +39,7 @@ export class Limits {
 
   constructor(queue: Queue, names: readonly string[], place: string, spreads: boolean) {
     this.#queue = queue
+    this.#sharedQueue = new Queue(queue.engine, { ...queue.settings, limit: Infinity, home: queue })
     this.#names = names
     this.#place = place
     this.#spreads = spreads
@@ -55,16 +61,24 @@ export class Limits {
     const shortestMs = Math.min(...specs.map((spec) => windowOf(spec) || Infinity))
     this.#limits = specs.map((spec, index) => {
       const { name, max } = spec
+      const isShared = spec.partitionBy === 'none'
+      const queue = isShared ? this.#sharedQueue : this.#queue
       const windowMs = windowOf(spec)
       const exact = exactSpec(spec)
       let twin = 0
       while (ids.has(this.#id(['limit', name ?? String(twin)], exact)) && name === undefined) twin++
       const policy =
-        kept[index]?.policy ?? this.#policy(name ?? `limits[${index}]`, ['limit', name ?? String(twin)], exact)
+        kept[index]?.policy ?? this.#policy(name ?? `limits[${index}]`, ['limit', name ?? String(twin)], exact, queue)
       policy.update(exact)
       ids.add(policy.rule.id)
       const spaces = this.#spreads && windowMs === shortestMs && max > 0
-      return { name, policy, windowMs, spacer: spaces ? this.#spacer(policy, kept[index]?.spacer) : undefined }
+      return {
+        name,
+        isShared,
+        policy,
+        windowMs,
+        spacer: spaces ? this.#spacer(policy, kept[index]?.spacer) : undefined
+      }
     })
   }
 
@@ -83,13 +97,28 @@ export class Limits {
     return Object.setPrototypeOf(Object.fromEntries(entries), null) as Cost
   }
 
-  claims(key: string | undefined, cost: Cost): PolicyClaim[] {
-    const space = spaceOf(key)
-    const claims = this.#limits.map(({ name, policy }) =>
-      policy.claim(space, key ?? '', typeof cost === 'object' ? cost[name ?? ''] : cost)
-    )
+  /** The cost for each rate limit, as a lease's `settle` takes it. */
+  byName(cost: NonNullable<Cost>): Readonly<Record<string, number>> {
+    return typeof cost === 'object' ? cost : Object.fromEntries(this.#limits.map(({ policy }) => [policy.name, cost]))
+  }
+
+  /** A call that is inside `lender` needs none of the concurrency permits that the lender has. */
+  claims(key: string | undefined, cost: Cost, lender: { key: string | undefined } | undefined): PolicyClaim[] {
+    const claims = this.#limits.map(({ name, isShared, policy }) => {
+      const isLent = lender !== undefined && policy.isConcurrency && (isShared || lender.key === key)
+      const permits = isLent ? 0 : typeof cost === 'object' ? cost[name ?? ''] : cost
+      return isShared ? policy.claim(Space.everyone, '', permits) : policy.claim(spaceOf(key), key ?? '', permits)
+    })
     if (this.#spreads) this.#addSpacing(claims)
-    return this.pauses.guard(claims, key)
+    // The first claim names the call's own line, and that of a pause is always the key's.
+    if (this.#limits.some(({ isShared }) => isShared)) return [...this.pauses.claims(key), ...claims]
+    return this.pauses.mayApply ? [...claims, ...this.pauses.claims(key)] : claims
+  }
+
+  /** The limits have changed. */
+  revise(): void {
+    this.#queue.revise()
+    this.#sharedQueue.revise()
   }
 
   /** A spacer is a bucket in which a permit is windowMs tokens, and max tokens drip in each millisecond. */
@@ -111,13 +140,13 @@ export class Limits {
       refill: policy.spec.max,
       isInternal: true
     }
-    const spacer = old ?? this.#policy(policy.name, ['spread', policy.rule.id], spec)
+    const spacer = old ?? this.#policy(policy.name, ['spread', policy.rule.id], spec, policy.queue!)
     spacer.update(spec)
     return spacer
   }
 
-  #policy(name: string, path: readonly string[], spec: PolicySpec): Policy {
-    return new Policy(this.#queue.engine, name, this.#id(path, spec), { ...spec, onStoreError: 'deny' }, this.#queue)
+  #policy(name: string, path: readonly string[], spec: PolicySpec, queue: Queue = this.#queue): Policy {
+    return new Policy(this.#queue.engine, name, this.#id(path, spec), { ...spec, onStoreError: 'deny' }, queue)
   }
 
   #id(path: readonly string[], spec: PolicySpec): string {
@@ -127,17 +156,18 @@ export class Limits {
   }
 }
 
-/** A limit keeps the counters of one with its algorithm and name; without a name, with its window, else its position. */
+/** A limit keeps the counters of one with its algorithm, scope and name; without a name, with its window, else its position. */
 function findPredecessors(
   olds: readonly Limit[],
-  specs: readonly (PolicySpec & { name?: string })[]
+  specs: readonly (PolicySpec & { name?: string; partitionBy?: string })[]
 ): (Limit | undefined)[] {
   const unclaimed = new Set(olds)
   const claim = (index: number, fits: (old: Limit) => boolean): Limit | undefined => {
-    const { name, algorithm, timeWindow } = specs[index]!
+    const { name, algorithm, timeWindow, partitionBy } = specs[index]!
     const calendar = typeof timeWindow === 'object' ? timeWindow.calendar : undefined
     for (const old of unclaimed) {
       const { rule } = old.policy
+      if (old.isShared !== (partitionBy === 'none')) continue
       if (old.name !== name || rule.algorithm !== algorithm || rule.calendar !== calendar || !fits(old)) continue
       unclaimed.delete(old)
       return old

@@ -1,6 +1,8 @@
 import type { Policy, PolicyClaim } from '../engine/policy.js'
 import { Space } from '../options/key.js'
 import type { Store } from '../stores/store.js'
+import { ignore } from '../support/maybe-promise.js'
+import { monotonicMs } from '../support/timers.js'
 
 const MOST_PAUSED_KEYS = 1000
 
@@ -18,6 +20,7 @@ export class Pauses {
   count = 0
   readonly #gate: Policy
   readonly #lastOf = new Map<string | undefined, number>()
+  readonly #demands = new Map<string | undefined, { cause: unknown; until: number }>()
   #lastOfAll = 0
 
   constructor(gate: Policy) {
@@ -38,11 +41,31 @@ export class Pauses {
     return this.#gate.command('block', all ? Space.everyone : spaceOf(key), key ?? '', durationMs)
   }
 
-  /** Adds the claims that a pause refuses. */
-  guard(claims: PolicyClaim[], key: string | undefined): PolicyClaim[] {
+  get mayApply(): boolean {
     const { store } = this.#gate.engine
-    if (!store.shared && !pausedStores.has(store)) return claims
-    return [...claims, this.#gate.claim(spaceOf(key), key ?? '', 0), this.#gate.claim(Space.everyone, '', 0)]
+    return store.shared || pausedStores.has(store)
+  }
+
+  /** The claims that a pause of this key, and one of all keys, refuse. */
+  claims(key: string | undefined): PolicyClaim[] {
+    return [this.#gate.claim(spaceOf(key), key ?? '', 0), this.#gate.claim(Space.everyone, '', 0)]
+  }
+
+  /** Pauses a key as the provider has asked, but for no longer than `longestMs`. */
+  obey(cause: unknown, askedMs: number, longestMs: number, key: string | undefined): void {
+    // Stores count whole milliseconds, so without one more the pause could be a fraction short.
+    const durationMs = Math.ceil(askedMs) + 1
+    if (this.#demands.size >= MOST_PAUSED_KEYS) this.#demands.clear()
+    const until = monotonicMs() + durationMs
+    if (until > (this.#demands.get(key)?.until ?? 0)) this.#demands.set(key, { cause, until })
+    this.start(Math.min(durationMs, longestMs), key, false).catch(ignore)
+  }
+
+  /** What the provider has told this process of the key, while that lasts. */
+  demandOn(key: string | undefined): { cause: unknown; leftMs: number } | undefined {
+    const { cause, until = 0 } = this.#demands.get(key) ?? {}
+    const leftMs = until - monotonicMs()
+    return leftMs > 0 ? { cause, leftMs } : undefined
   }
 
   /** For a pause that the store's answer was too early to show. `count` is from when the store was asked. */

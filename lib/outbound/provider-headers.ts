@@ -1,15 +1,22 @@
 // Reads how long a provider wants us to wait. Values are matched whole: parseInt('1h') is 1, and Date.parse('5') a date.
 import { parseDictionary, parseList } from 'structured-headers'
 import { parseDuration } from '../options/duration.js'
+import { quirks } from './providers.js'
 
 export type HeaderMap = ReadonlyMap<string, string>
 
 const LONGEST_VALUE = 2000
 const NUMBER = /^\d+(\.\d+)?$/
-const ISO_DATE = /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)?$/i
+const ISO_DATE = /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?$/i
 const HTTP_DATE = /^[a-z]{3,9},? [a-z\d -]+ \d\d:\d\d:\d\d (GMT|UTC|\d{4})$/i
 const DURATION = /^(\d+(\.\d+)?(ms|[smhd]))+$/
-const RELEVANT = /rate-?limit|retry-after|^date$/
+const RELEVANT = [
+  /rate-?limit|retry-after|^(date|age)$/,
+  ...quirks('quotaHeaders'),
+  ...quirks('hiddenLimit').map(({ header }) => header)
+]
+const IGNORED = quirks('ignoredHeaders')
+const WAIT_MS_HEADERS = quirks('waitMsHeaders').flat()
 // Both are in September 2001. No delay is that long.
 const EPOCH_SECONDS = 1e9
 const EPOCH_MS = 1e12
@@ -23,7 +30,9 @@ export function readHeaders(headers: unknown): HeaderMap {
     if (!Array.isArray(entry) || typeof entry[0] !== 'string') continue
     const name = entry[0].toLowerCase()
     const value: unknown = Array.isArray(entry[1]) ? entry[1].join(', ') : entry[1]
-    if (!RELEVANT.test(name) || (typeof value !== 'string' && typeof value !== 'number')) continue
+    const matches = (pattern: RegExp): boolean => pattern.test(name)
+    if (!RELEVANT.some(matches) || IGNORED.some(matches)) continue
+    if (typeof value !== 'string' && typeof value !== 'number') continue
     if (String(value).length <= LONGEST_VALUE) found.set(name, String(value).trim())
   }
   return found
@@ -31,7 +40,7 @@ export function readHeaders(headers: unknown): HeaderMap {
 
 /** The wait that the provider asks for outright. */
 export function retryAfterMs(headers: HeaderMap): number | undefined {
-  const precise = ['retry-after-ms', 'x-ms-retry-after-ms'].map((name) => headers.get(name) ?? '')
+  const precise = WAIT_MS_HEADERS.map((name) => headers.get(name) ?? '')
   const milliseconds = precise.find((value) => NUMBER.test(value))
   if (milliseconds !== undefined) return Number(milliseconds)
   const waitMs = timeUntil('retry-after', headers)
@@ -41,6 +50,8 @@ export function retryAfterMs(headers: HeaderMap): number | undefined {
 
 /** The time until the last of the quotas that are used up returns. */
 export function exhaustedForMs(headers: HeaderMap): number | undefined {
+  // The quota of a cached response is that of another time, and perhaps of another client.
+  if (Number(headers.get('age')) > 0) return undefined
   const waits = ietfWaits(headers.get('ratelimit'))
   for (const [name, value] of headers) {
     if (!name.includes('remaining') || !NUMBER.test(value) || Number(value) >= 1) continue

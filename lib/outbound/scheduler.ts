@@ -1,19 +1,20 @@
 import { acquire } from '../engine/acquire.js'
 import { record } from '../engine/ask.js'
-import { type Call, nextArrival } from '../engine/call.js'
-import type { Charges, Claims } from '../engine/charge.js'
+import type { Charges } from '../engine/charge.js'
 import type { Engine } from '../engine/engine.js'
 import type { Reason } from '../engine/events.js'
 import { ChargedLease, type Lease } from '../engine/lease.js'
 import { Queue } from '../engine/queue/queue.js'
-import { CallRefused, type CodedError } from '../options/errors.js'
+import { CallRefused, type CodedError, show } from '../options/errors.js'
 import { readKey } from '../options/key.js'
 import type { Clean } from '../options/validate.js'
 import { throwIfAborted } from '../support/abort.js'
-import { ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
+import { both, ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
 import { Deliveries, type Delivery } from './deliveries.js'
-import { type Cost, Limits } from './limits.js'
-import { readPushback } from './pushback.js'
+import { Job, type JobHooks, Running } from './job.js'
+import { Limits } from './limits.js'
+import { needsBody, type Pushback, readPushback } from './pushback.js'
+import { peekAt } from './response-body.js'
 import type { CallOptions, NamedThrottleOptions } from './schemas.js'
 
 export interface ThrottleStats {
@@ -32,17 +33,6 @@ export interface CallRefusedError extends CodedError {
   retryAfterMs: number | undefined
 }
 
-/** What `fetch` and `consume` add to a plain call. */
-export interface CallHooks {
-  retries?: number
-  /** It waits even if the queue is full. */
-  isReturning?: boolean
-  /** The result of an attempt that will be retried. */
-  discard?(result: unknown): void
-  /** What goes on at the provider after the attempt has returned, such as sending the body. */
-  tail?(): Promise<void> | undefined
-}
-
 const EXPLANATIONS: Partial<Record<Reason, string>> = {
   'queue-full': 'no permit is free and the queue has no room',
   'queue-timeout': 'it could not start within maxWait',
@@ -51,40 +41,7 @@ const EXPLANATIONS: Partial<Record<Reason, string>> = {
 }
 
 const DEFAULT_MAX_PAUSE_MS = 3_600_000
-const NO_HOOKS: CallHooks = {}
-
-class Job implements Call {
-  readonly arrival = nextArrival()
-  readonly priority: number
-  readonly maxWaitMs: number | undefined
-  readonly signal: AbortSignal | undefined
-  isReturning: boolean
-  readonly run: (lease: Lease) => unknown
-  readonly hooks: CallHooks
-  readonly key: string | undefined
-  private readonly limits: Limits
-  private readonly cost: Cost
-  attempt = 0
-  /** The count of pauses when the store was last asked. */
-  pausesSeen = 0
-
-  constructor(scheduler: Scheduler, run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks) {
-    this.priority = options.priority ?? 0
-    this.maxWaitMs = options.maxWait
-    this.signal = options.signal
-    this.isReturning = hooks.isReturning ?? false
-    this.run = run
-    this.hooks = hooks
-    this.key = scheduler.readKey(options.key)
-    this.limits = scheduler.limits
-    this.cost = scheduler.limits.readCost(options.cost)
-  }
-
-  renew(): Claims {
-    this.pausesSeen = this.limits.pauses.count
-    return this.limits.claims(this.key, this.cost)
-  }
-}
+const NO_HOOKS: JobHooks = {}
 
 /** Takes one call through its attempts: wait, run, hear the provider out, and perhaps go round again. */
 export class Scheduler {
@@ -94,13 +51,16 @@ export class Scheduler {
   /** Called when the last unfinished call ends. */
   onIdle: () => void = ignore
   unfinished = 0
+  readonly retries: number
   readonly #options: Clean<NamedThrottleOptions>
+  #hasReportedSettle = false
   readonly #deliveries: Deliveries
   readonly #tallies = { allowed: 0, refused: 0, active: 0, throttled: 0 }
 
   constructor(engine: Engine, name: string, names: readonly string[], options: Clean<NamedThrottleOptions>) {
     this.place = `throttle '${name}'`
     this.#options = options
+    this.retries = options.retries ?? 3
     this.queue = new Queue(engine, {
       name,
       owner: 'throttle',
@@ -116,10 +76,10 @@ export class Scheduler {
   }
 
   /** Throws on bad options. Every later failure is a rejection. */
-  submit(run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: CallHooks = NO_HOOKS): Promise<unknown> {
-    const call = new Job(this, run, options, hooks)
+  submit(run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: JobHooks = NO_HOOKS): Promise<unknown> {
+    const job = new Job(this.limits, this.readKey(options.key), run, options, hooks)
     this.unfinished++
-    return Promise.resolve(this.#attempt(call))
+    return Promise.resolve(this.#attempt(job))
   }
 
   readKey(key: unknown): string | undefined {
@@ -130,84 +90,114 @@ export class Scheduler {
     return { ...this.#tallies, queued: this.queue.size }
   }
 
-  #attempt(call: Job): unknown {
+  reportSettleFailure(error: unknown): void {
+    if (this.#hasReportedSettle) return
+    this.#hasReportedSettle = true
+    const message = `${this.place}: settle failed, so the estimate stands: ${error instanceof Error ? error.message : show(error)}`
+    process.emitWarning(message, { code: 'FST_RATE_SETTLE_FAILED' })
+  }
+
+  #attempt(job: Job): unknown {
     let answer: MaybePromise<Charges>
     try {
-      throwIfAborted(call.signal)
-      answer = acquire(call.renew(), call)
+      throwIfAborted(job.signal)
+      answer = acquire(job.renew(), job)
     } catch (error) {
-      return this.#finish(error, true)
+      job.discardRefusal()
+      return this.#finish(job, error, true)
     }
-    if (!(answer instanceof Promise)) return this.#start(call, answer)
+    if (!(answer instanceof Promise)) return this.#start(job, answer)
     return answer.then(
-      (charges) => this.#start(call, charges),
-      (reason: unknown) => this.#finish(reason, true)
+      (charges) => this.#start(job, charges),
+      (reason: unknown) => this.#finish(job, reason, true)
     )
   }
 
-  #start(call: Job, charges: Charges): unknown {
+  #start(job: Job, charges: Charges): unknown {
     const lease = ChargedLease.of(charges)
-    if (!lease.allowed) return this.#refuse(lease, charges)
+    if (!lease.allowed) return this.#refuse(job, lease, charges)
     // A pause or an abort came while the permits were on their way.
-    if (this.limits.pauses.hasStartedSince(call.pausesSeen, call.key) || call.signal?.aborted) {
+    if (this.limits.pauses.hasStartedSince(job.pausesSeen, job.key) || job.signal?.aborted) {
       lease.refund()
-      call.isReturning ||= this.queue.settings.limit > 0
-      return this.#attempt(call)
+      job.isReturning ||= this.queue.settings.limit > 0
+      return this.#attempt(job)
     }
     this.#tallies.allowed++
     this.#tallies.active++
     const delivery = this.#deliveries.begin(charges)
+    const attempt = new Running(job)
     let result: unknown
     try {
-      result = call.run(lease)
+      result = job.run(attempt, lease)
     } catch (error) {
-      return this.#end(call, delivery, error, true)
+      return this.#end(attempt, delivery, error, true)
     }
-    if (!isThenable(result)) return this.#end(call, delivery, result, false)
+    if (!isThenable(result)) return this.#end(attempt, delivery, result, false)
     return Promise.resolve(result).then(
-      (value) => this.#end(call, delivery, value, false),
-      (error: unknown) => this.#end(call, delivery, error, true)
+      (value) => this.#end(attempt, delivery, value, false),
+      (error: unknown) => this.#end(attempt, delivery, error, true)
     )
   }
 
-  #end(call: Job, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
+  #end(attempt: Running, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
     const { isThrottled } = this.#options
-    if (isThrottled === undefined) return this.#conclude(call, delivery, outcome, isError, undefined)
-    return new Promise<boolean | undefined>((resolve) => resolve(isThrottled(outcome))).then(
-      (verdict) => this.#conclude(call, delivery, outcome, isError, verdict),
+    const tries = attempt.job.attempt
+    const conclude = (verdict: boolean | undefined, body?: string): unknown =>
+      this.#conclude(attempt, delivery, outcome, isError, readPushback(outcome, isError, verdict, tries, body))
+    if (isThrottled === undefined && !needsBody(outcome)) return conclude(undefined)
+
+    const body = needsBody(outcome) ? peekAt(outcome).catch(() => '') : ''
+    return Promise.all([new Promise<boolean | undefined>((resolve) => resolve(isThrottled?.(outcome))), body]).then(
+      ([verdict, text]) => conclude(verdict, text),
       // A predicate written for results often trips over an error, which is then judged by its status.
-      (error: unknown) => this.#conclude(call, delivery, isError ? outcome : error, true, undefined)
+      (error: unknown) => (isError ? conclude(undefined) : this.#conclude(attempt, delivery, error, true, undefined))
     )
   }
 
-  #conclude(call: Job, delivery: Delivery, outcome: unknown, isError: boolean, verdict: boolean | undefined): unknown {
-    const pushback = readPushback(outcome, isError, verdict, call.attempt)
+  #conclude(
+    attempt: Running,
+    delivery: Delivery,
+    outcome: unknown,
+    isError: boolean,
+    pushback: Pushback | undefined
+  ): unknown {
+    const { job } = attempt
     // The pause goes first, so that the permits freed next start nothing.
-    if (pushback !== undefined && pushback.pauseMs > 0) {
-      const pauseMs = Math.min(Math.ceil(pushback.pauseMs) + 1, this.#options.maxPause ?? DEFAULT_MAX_PAUSE_MS)
-      this.limits.pauses.start(pauseMs, call.key, false).catch(ignore)
+    if (pushback !== undefined && pushback.pauseMs > 0 && !attempt.hasRetriedInside) {
+      this.limits.pauses.obey(outcome, pushback.pauseMs, this.#options.maxPause ?? DEFAULT_MAX_PAUSE_MS, job.key)
     }
+    attempt.isOver = true
     this.#tallies.active--
-    this.#deliveries.end(delivery, call.hooks.tail?.())
-    if (!pushback?.isThrottled) return this.#finish(outcome, isError)
+    this.#deliveries.end(delivery, both(job.hooks.tail?.(), attempt.untilEmpty()) ?? undefined)
+    if (!pushback?.isThrottled || attempt.hasRetriedInside) return this.#finish(job, outcome, isError)
 
     this.#tallies.throttled++
-    if (call.attempt >= (call.hooks.retries ?? this.#options.retries ?? 3)) return this.#finish(outcome, isError)
-    if (!isError) call.hooks.discard?.(outcome)
-    call.attempt++
-    call.isReturning ||= this.queue.settings.limit > 0
-    return Promise.resolve().then(() => this.#attempt(call))
+    if (job.attempt >= (job.hooks.retries ?? this.retries)) {
+      if (job.outer !== undefined && job.attempt > 0) job.outer.hasRetriedInside = true
+      return this.#finish(job, outcome, isError)
+    }
+    job.throttledBy = outcome
+    job.attempt++
+    job.isReturning ||= this.queue.settings.limit > 0
+    return Promise.resolve().then(() => this.#attempt(job))
   }
 
-  #refuse({ reason, retryAfterMs, policy }: Lease, charges: Charges): unknown {
+  #refuse(job: Job, { reason, retryAfterMs, policy }: Lease, charges: Charges): unknown {
     this.#tallies.refused++
     record(charges)
     const explanation = reason === 'too-costly' ? `its cost is above the max of ${policy}` : EXPLANATIONS[reason!]
     const error = new CallRefused(this.place, reason, explanation ?? 'no permit is free and maxWait is 0')
-    return this.#finish(Object.assign(error, { reason, retryAfterMs }), true)
+    // The pause is capped, but the caller is told what the provider said.
+    const demand = retryAfterMs === undefined ? undefined : this.limits.pauses.demandOn(job.key)
+    const details = demand && { retryAfterMs: Math.max(retryAfterMs!, demand.leftMs), cause: demand.cause }
+    return this.#finish(job, Object.assign(error, { reason, retryAfterMs }, details), true)
   }
 
-  #finish(outcome: unknown, isError: boolean): unknown {
+  #finish(job: Job, outcome: unknown, isError: boolean): unknown {
+    const { outer } = job
+    const tail = outer && job.hooks.tail?.()
+    if (tail === undefined) outer?.leave(job)
+    else tail.then(() => outer!.leave(job))
     if (--this.unfinished === 0) this.onIdle()
     return isError ? Promise.reject(outcome) : outcome
   }

@@ -7,7 +7,9 @@ const { Optional } = Type
 export const limit = Type.Object({
   ...amounts.properties,
   /** For costs that differ by limit. */
-  name: Optional(name)
+  name: Optional(name),
+  /** `'none'`: all keys share it. Default `'key'`. */
+  partitionBy: Optional(Type.Enum(['key', 'none']))
 })
 
 /** The algorithm defaults to `'sliding-window'`. */
@@ -45,14 +47,25 @@ export const partition = Type.Object({
   key: Optional(CheckedElsewhere<string | number>())
 })
 
+type CallCost = number | Readonly<Record<string, number>>
+type CostOf<Source> = (source: Source) => CallCost | undefined | Promise<CallCost | undefined>
+
 export const call = Type.Object({
   ...partition.properties,
   /** For every limit, or by limit name. */
-  cost: Optional(CheckedElsewhere<number | Readonly<Record<string, number>>>()),
+  cost: Optional(CheckedElsewhere<CallCost>()),
   /** Higher goes first. Default 0. */
   priority: Optional(Type.Number({ minimum: -Number.MAX_SAFE_INTEGER, maximum: Number.MAX_SAFE_INTEGER })),
   signal: Optional(signal),
   maxWait: Optional(Deadline())
+})
+
+export const fetchWith = Type.Object({
+  ...call.properties,
+  /** Or a function of the request, which may read its body. */
+  cost: Optional(CheckedElsewhere<CallCost | CostOf<Request>>()),
+  /** The real cost, from the response. It may read the body. `undefined` leaves the estimate. */
+  settle: Optional(Callback<CostOf<Response>>())
 })
 
 export const consume = Type.Object({
@@ -66,4 +79,5 @@ export const close = Type.Object({
 })
 
 export type CallOptions = Static<typeof call>
+export type FetchWithOptions = Static<typeof fetchWith>
 export type NamedThrottleOptions = Static<typeof named>

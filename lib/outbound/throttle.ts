@@ -7,9 +7,11 @@ import { Closed, InvalidOption, show } from '../options/errors.js'
 import { duration as durationSchema } from '../options/schemas.js'
 import { type Clean, isRecord, validate } from '../options/validate.js'
 import { type ConsumeOptions, consume } from './consumer.js'
-import { fetchThrough } from './fetch.js'
+import { fetchThrough, fetchWith } from './fetch.js'
+import { FrozenRequest } from './frozen-request.js'
+import { outerAttempt } from './job.js'
 import { Scheduler, type ThrottleStats } from './scheduler.js'
-import type { CallOptions, NamedThrottleOptions, ThrottleLimit } from './schemas.js'
+import type { CallOptions, FetchWithOptions, NamedThrottleOptions, ThrottleLimit } from './schemas.js'
 import * as schemas from './schemas.js'
 
 export type ThrottleOptions = Omit<Static<typeof schemas.throttle>, keyof Services> & Services
@@ -20,6 +22,8 @@ export interface Throttle {
   schedule<T>(fn: (lease: Lease) => T, options?: CallOptions): Promise<Awaited<T>>
   /** `fetch` through `schedule`. It needs no `this`, so an SDK can take it as its own `fetch`. */
   readonly fetch: (input: string | URL | Request, init?: RequestInit, options?: CallOptions) => Promise<Response>
+  /** A `fetch` for an SDK, whose calls all have these options. Their cost may come from the request and the response. */
+  fetchWith(options?: FetchWithOptions): typeof fetch
   /** Pulls items only as fast as calls may start, and resolves when all have been handled. */
   consume<Item>(
     source: Iterable<Item> | AsyncIterable<Item>,
@@ -84,7 +88,16 @@ export class ScheduledThrottle implements Throttle {
     options: CallOptions = {}
   ): Promise<Response> => {
     this.#assertOpen()
-    return fetchThrough(this.#scheduler, input, init, validate(schemas.call, options, this.#place))
+    const clean = validate(schemas.call, options, this.#place)
+    return fetchThrough(this.#scheduler, new FrozenRequest(input, init, this.#place), clean)
+  }
+
+  fetchWith(options: FetchWithOptions = {}): typeof fetch {
+    const send = fetchWith(this.#scheduler, validate(schemas.fetchWith, options, this.#place))
+    return async (input, init) => {
+      this.#assertOpen()
+      return send(input, init)
+    }
   }
 
   async consume<Item>(
@@ -113,7 +126,7 @@ export class ScheduledThrottle implements Throttle {
   update(changes: { limits: readonly ThrottleLimit[] }): void {
     this.#assertOpen()
     this.#scheduler.limits.define(validate(schemas.update, changes, this.#place).limits)
-    this.#scheduler.queue.revise()
+    this.#scheduler.limits.revise()
   }
 
   stats(): ThrottleStats {
@@ -135,8 +148,10 @@ export class ScheduledThrottle implements Throttle {
     await (this.#ownsEngine ? engine.close() : engine.flush())
   }
 
+  /** A call that is running may finish, and so may make the calls inside it. */
   #assertOpen(): void {
-    if (this.#closing.signal.aborted) throw new Closed(this.#place)
+    if (this.#closing.signal.aborted && outerAttempt(this.#scheduler.limits) === undefined)
+      throw new Closed(this.#place)
   }
 
   #assertFunction(value: unknown, method: string): void {

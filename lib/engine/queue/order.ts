@@ -97,7 +97,7 @@ export class ArrivalOrder<Item extends Ordered<Item>> implements Order<Item> {
   #findPrevious(level: Level<Item>, item: Item): Item | undefined {
     let fromFront = level.first
     for (let fromBack = level.last; fromBack !== undefined; fromBack = fromBack.previous) {
-      if (this.#precedes(fromBack, item)) return fromBack
+      if (!this.#precedes(item, fromBack)) return fromBack
       if (this.#precedes(item, fromFront!)) return fromFront!.previous
       fromFront = fromFront!.next
     }

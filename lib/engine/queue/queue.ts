@@ -14,6 +14,8 @@ export interface QueueSettings {
   readonly unit: 'permits' | 'calls'
   readonly order: 'oldest-first' | 'newest-first'
   readonly maxWaitMs: number
+  /** For limits that all keys share: the queue in which calls wait by key. One call of each key comes here at a time. */
+  readonly home?: Queue
   /** Whether a call waits this refusal out. If not, it is final. */
   waitsOut(holdup: Holdup): boolean
 }
@@ -37,6 +39,8 @@ export class Queue implements LineOwner, QueueStatus {
   readonly name: string
   readonly owner: QueueStatus['owner']
   readonly isShared: boolean
+  /** The queue that calls join first, and whose limit counts. */
+  readonly home: Queue
   /** Waiters in all lines. */
   size = 0
   isClosed = false
@@ -51,7 +55,8 @@ export class Queue implements LineOwner, QueueStatus {
     this.owner = settings.owner
     this.isShared = engine.store.shared
     this.#capacity = Math.min(Math.max(settings.limit, WAITERS_OVER_ALL_LINES), MOST_WAITERS)
-    engine.events.emit('queueAdded', this)
+    this.home = settings.home ?? this
+    if (this.home === this) engine.events.emit('queueAdded', this)
   }
 
   get lineCount(): number {

@@ -1,0 +1,140 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { type Call, nextArrival } from '../engine/call.js'
+import type { Claims } from '../engine/charge.js'
+import type { Lease } from '../engine/lease.js'
+import type { Clean } from '../options/validate.js'
+import { ignore } from '../support/maybe-promise.js'
+import type { Cost, Limits } from './limits.js'
+import { discard } from './pushback.js'
+import type { CallOptions } from './schemas.js'
+
+/** What `fetch` and `consume` add to a plain call. */
+export interface JobHooks {
+  retries?: number
+  /** It waits even if the queue is full. */
+  isReturning?: boolean
+  /** What goes on at the provider after the attempt has returned, such as sending the body. */
+  tail?(): Promise<void> | undefined
+}
+
+/** One attempt of a job, as the calls inside it see it. */
+export class Running {
+  readonly job: Job
+  /** The attempt, of any throttle, that this one is inside. */
+  readonly parent: Running | undefined
+  isOver = false
+  /** A call inside it was throttled, and has had its retries. */
+  hasRetriedInside = false
+  /** The unfinished calls inside it. The first has the use of its concurrency permits. */
+  #inside: Set<Job> | undefined
+  #onEmpty = ignore
+
+  constructor(job: Job) {
+    this.job = job
+    this.parent = findRunning(() => true)
+  }
+
+  lendsTo(job: Job): boolean {
+    return this.#inside?.values().next().value === job
+  }
+
+  enter(job: Job): void {
+    this.#inside ??= new Set()
+    this.#inside.add(job)
+  }
+
+  leave(job: Job): void {
+    this.#inside!.delete(job)
+    const [next] = this.#inside!
+    if (next === undefined) this.#onEmpty()
+    else next.wake()
+  }
+
+  /** Its permits last as long as the calls inside it, awaited or not. */
+  untilEmpty(): Promise<void> | undefined {
+    if (!this.#inside?.size) return undefined
+    return new Promise((resolve) => {
+      this.#onEmpty = resolve
+    })
+  }
+}
+
+const running = new AsyncLocalStorage<Running>()
+
+/** The innermost such attempt that the present code is part of. */
+function findRunning(fits: (attempt: Running) => boolean): Running | undefined {
+  let attempt = running.getStore()
+  while (attempt !== undefined && (attempt.isOver || !fits(attempt))) attempt = attempt.parent
+  return attempt
+}
+
+export function outerAttempt(limits: Limits): Running | undefined {
+  return findRunning(({ job }) => job.limits === limits)
+}
+
+/** A call through a throttle, over all its attempts. */
+export class Job implements Call {
+  readonly arrival = nextArrival()
+  readonly priority: number
+  readonly maxWaitMs: number | undefined
+  readonly signal: AbortSignal | undefined
+  isReturning: boolean
+  readonly hooks: JobHooks
+  readonly limits: Limits
+  readonly key: string | undefined
+  /** The attempt on the same throttle that it was called inside. */
+  readonly outer: Running | undefined
+  attempt = 0
+  /** The count of pauses when the store was last asked. */
+  pausesSeen = 0
+  /** The provider's last refusal. Its body stays readable until the job has to wait, or runs again. */
+  throttledBy: unknown = undefined
+  readonly #work: (lease: Lease) => unknown
+  readonly #cost: Cost
+
+  constructor(
+    limits: Limits,
+    key: string | undefined,
+    work: (lease: Lease) => unknown,
+    options: Clean<CallOptions>,
+    hooks: JobHooks
+  ) {
+    this.#cost = limits.readCost(options.cost)
+    this.#work = work
+    this.outer = outerAttempt(limits)
+    // Those in the queue may be waiting for the outer call's permit, so an inner call must never wait behind them.
+    this.priority = this.outer === undefined ? (options.priority ?? 0) : Infinity
+    this.isReturning = this.outer !== undefined || (hooks.isReturning ?? false)
+    this.maxWaitMs = options.maxWait
+    this.signal = options.signal
+    this.hooks = hooks
+    this.limits = limits
+    this.key = key
+    this.outer?.enter(this)
+  }
+
+  renew(): Claims {
+    this.pausesSeen = this.limits.pauses.count
+    return this.limits.claims(this.key, this.#cost, this.outer?.lendsTo(this) ? this.outer.job : undefined)
+  }
+
+  surrender(): Claims {
+    this.discardRefusal()
+    return []
+  }
+
+  /** The outer call's permits have passed to it. */
+  wake(): void {
+    for (const claim of this.renew()) if (claim.policy.isConcurrency) claim.policy.wake(claim)
+  }
+
+  run(attempt: Running, lease: Lease): unknown {
+    this.discardRefusal()
+    return running.run(attempt, this.#work, lease)
+  }
+
+  discardRefusal(): void {
+    if (this.throttledBy !== undefined) discard(this.throttledBy)
+    this.throttledBy = undefined
+  }
+}
