@@ -25,7 +25,8 @@ export interface RouteContext {
 
 type Blank = new (...nothing: unknown[]) => object
 
-const HOOK_LISTS = ['onRequest', 'preParsing', 'preValidation', 'preHandler', 'onSend'] as const
+/** In Fastify 5.11 and earlier, a context gets its other lists only when the server is ready. */
+const HOOK_LISTS = ['onRequest', 'preHandler', 'onSend'] as const
 
 /** The private keys of one Fastify. An application may load several, each with its own. */
 export class Internals {
