@@ -21,6 +21,7 @@ export class Bill {
   routeCharges: Charges | undefined = undefined
   readonly reply: FastifyReply
   private knownLease: Lease | undefined = undefined
+  private heldBackRefunds: Charge[] | undefined = undefined
 
   constructor(reply: FastifyReply) {
     this.reply = reply
@@ -61,8 +62,17 @@ export class Bill {
     const refunded = this.charges.filter(which)
     if (refunded.length === 0 || isRefused(this.charges)) return false
     this.replace(this.charges.filter((charge) => !refunded.includes(charge)))
-    refundAll(refunded)
+    if (this.heldBackRefunds === undefined) refundAll(refunded)
+    else this.heldBackRefunds.push(...refunded)
     return true
+  }
+
+  /** Runs a check, and makes the refunds that it asks for only if it passes. */
+  async refundOnlyIfPassed(check: () => MaybePromise<void>): Promise<void> {
+    this.heldBackRefunds = []
+    await check()
+    if (!isRefused(this.charges)) refundAll(this.heldBackRefunds)
+    this.heldBackRefunds = undefined
   }
 
   private call(holdsNothing: boolean): Call {

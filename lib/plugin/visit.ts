@@ -80,7 +80,8 @@ export class Visit extends Bill {
     onResponseEnd(reply, () => {
       if (this.progress !== 'checking' || !(reply.sent || reply.raw.headersSent)) return
       if (!this.isFreeAnswer) this.plan.checksEarly = true
-      this.checkUnchecked()?.catch((err: unknown) => err && reply.log.error({ err }))
+      // It is too late to refuse a user who is out of quota, so the address pays, and is refused in its turn.
+      this.refundOnlyIfPassed(() => this.checkUnchecked()).catch((err: unknown) => err && reply.log.error({ err }))
     })
   }
 
