@@ -17,6 +17,7 @@ export async function checkInHandler(
   { callers, headers, refusals }: Services
 ): Promise<Lease | null> {
   const { reply } = visit
+  if (callers.isIdentified(request)) visit.work?.onSignIn()
   if (await callers.isExempt?.(request)) return null
   visit.routeCharges ??= visit.charges
   const wanted = await settled(policies.map(async (each) => callers.claimFor(each, request, false)))
