@@ -9,7 +9,7 @@ const WARNINGS = {
   FST_RATE_LATE_IDENTITY:
     'request.user was set inside the handler, as a NestJS guard does. That is after the check, so users share the quota of their address. Authenticate in a hook, or call await request.checkRateLimit(policy) once the user is set',
   FST_RATE_NO_LIMITS:
-    "Nothing selects a policy, so no request is limited. Pass { max: 100, timeWindow: '1 minute' } to the plugin, or give routes a config.rateLimit"
+    "The plugin has seen nothing that selects a policy. Pass it { max: 100, timeWindow: '1 minute' }, or await it and then declare routes with a config.rateLimit"
 }
 
 const FIRST_REQUESTS = 1000
@@ -55,9 +55,8 @@ export class Diagnostics {
     }
   }
 
-  /** For an application in which no selection was seen. Routes that were declared before the plugin show only in print. */
-  checkForLimits(): void {
-    if (!this.#app.printRoutes({ includeMeta: ['config'] }).includes('rateLimit')) this.#warn('FST_RATE_NO_LIMITS')
+  noLimits(): void {
+    this.#warn('FST_RATE_NO_LIMITS')
   }
 
   wantsIdentitySample(): boolean {

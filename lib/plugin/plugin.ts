@@ -62,7 +62,7 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
   app.addHook('onReady', async () => {
     registry.isSealed = true
     selections.compileAll(settings)
-    if (selections.isEmpty && registry.isEmpty) diagnostics.checkForLimits()
+    if (selections.isEmpty && registry.isEmpty) diagnostics.noLimits()
     await engine.store.check?.()
   })
   app.addHook('preClose', async () => registry.closeQueues())
