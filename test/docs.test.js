@@ -24,6 +24,8 @@ declare global {
   const rateLimitPlugin: typeof library.default, createThrottle: typeof library.createThrottle
   const authenticate: () => Promise<void>, handler: () => Promise<string>, runReport: () => Promise<object[]>
   const Database: new () => { now(): Promise<number> }, customStore: (database: object) => library.Store
+  const AppModule: new () => object, AuthGuard: new () => { canActivate(): boolean }
+  const findDocuments: (count: number) => Promise<string[]>
   const sdk: { getDocument(id: string): Promise<object>; complete(prompt: string): Promise<{ tokens: number }> }
 }`
 
