@@ -120,7 +120,7 @@ export class PolicyLimiter implements Limiter<unknown> {
 
   #claims(callerKey: unknown, cost: unknown, ownMax: number | undefined): Claims {
     this.#assertOpen()
-    if (ownMax === undefined && this.#policy.spec.max === undefined) {
+    if (ownMax === undefined && this.#policy.max === undefined) {
       throw new InvalidOption(this.#place, 'its max is a function of the request, so pass { max } to acquire or peek')
     }
     const { space, key } = this.#locate(callerKey)

@@ -51,6 +51,10 @@ export class Policy implements Tallies {
   readonly blocksOn: 'limit' | 'queue' | 'outcome'
   spec!: PolicySpec
   rule!: Rule
+  /** Undefined where every call brings its own. */
+  max: number | undefined
+  #cost = 1
+  #blockMs = 0
   /** Permits a millisecond, at the most, under the rules that updates have replaced. */
   #fastestRate = 0
 
@@ -79,9 +83,8 @@ export class Policy implements Tallies {
   }
 
   /** `ownMax` is the call's, and is needed where the policy has none. */
-  claim(space: Space, key: string, cost: number = this.spec.cost ?? 1, ownMax?: number): PolicyClaim {
-    const blockMs = this.blocksOn === 'limit' ? (this.spec.block ?? 0) : 0
-    return new PolicyClaim(this, space, key, ownMax, cost, 0, blockMs)
+  claim(space: Space, key: string, cost: number = this.#cost, ownMax?: number): PolicyClaim {
+    return new PolicyClaim(this, space, key, ownMax, cost, 0, this.#blockMs)
   }
 
   /** The counters stay, so the new numbers apply to what was already spent. */
@@ -120,6 +123,9 @@ export class Policy implements Tallies {
   #define(spec: PolicySpec, id: string): void {
     const { holdsUntil, shadow, onStoreError } = spec
     this.spec = spec
+    this.max = spec.max
+    this.#cost = spec.cost ?? 1
+    this.#blockMs = this.blocksOn === 'limit' ? (spec.block ?? 0) : 0
     const queued = this.queue !== undefined && (holdsUntil !== 'outcome' || spec.queue !== undefined)
     this.rule = compileRule(id, spec, { holds: holdsUntil !== undefined, shadow, queued, onStoreError })
   }
@@ -157,7 +163,7 @@ export class PolicyClaim implements Claim {
     this.rule = policy.rule
     this.space = space
     this.key = key
-    this.max = ownMax ?? policy.spec.max!
+    this.max = ownMax ?? policy.max!
     this.cost = cost
     this.ahead = ahead
     this.blockMs = blockMs

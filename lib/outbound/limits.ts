@@ -137,7 +137,7 @@ export class Limits {
       algorithm: 'token-bucket',
       max: undefined,
       timeWindow: 1,
-      refill: policy.spec.max,
+      refill: policy.max,
       isInternal: true
     }
     const spacer = old ?? this.#policy(policy.name, ['spread', policy.rule.id], spec, policy.queue!)

@@ -10,6 +10,9 @@ import { Work } from './work.js'
 
 const NONE: Charges = []
 
+const mayWait = ({ policy }: Claims[number]): boolean => policy.queue !== undefined
+const isHeld = ({ status }: Charge): boolean => status === 'held'
+
 /** What one request has been charged, over all its checks. */
 export class Bill {
   /** What it has been granted so far, or its refusal. */
@@ -38,18 +41,15 @@ export class Bill {
    * checks were granted, and takes it again at its end.
    */
   ask(claims: Claims, holdsNothing: boolean): MaybePromise<Charges> {
-    for (const { policy } of claims) if (policy.queue !== undefined) return acquire(claims, this.call(holdsNothing))
-    return take(claims)
+    return claims.some(mayWait) ? acquire(claims, this.call(holdsNothing)) : take(claims)
   }
 
   /** Adds charges that were granted. */
   add(charges: Charges): void {
     this.replace(this.charges.length === 0 ? charges : [...this.charges, ...charges])
-    for (const charge of charges) {
-      if (charge.status !== 'held') continue
-      this.work ??= new Work(this.reply)
-      this.work.follow(charge)
-    }
+    if (!charges.some(isHeld)) return
+    this.work ??= new Work(this.reply)
+    for (const charge of charges.filter(isHeld)) this.work.follow(charge)
   }
 
   replace(charges: Charges): void {

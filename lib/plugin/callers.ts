@@ -105,9 +105,9 @@ export class Callers {
     return andThen(skip?.(request), (isSkipped) => {
       if (isSkipped) return undefined
       return andThen(typeof partitionBy === 'function' ? partitionBy(request) : undefined, (key) =>
-        andThen(policy.spec.max ?? max!(request), (limit) =>
+        andThen(policy.max ?? max!(request), (limit) =>
           andThen(typeof cost === 'function' ? cost(request) : cost, (permits) => {
-            const ownMax = policy.spec.max === undefined ? readAmount(limit, place, 'max') : undefined
+            const ownMax = policy.max === undefined ? readAmount(limit, place, 'max') : undefined
             return this.#locate(routePolicy, request, key, ownMax, readAmount(permits, place, 'cost'), isAnswered)
           })
         )

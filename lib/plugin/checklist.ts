@@ -1,10 +1,10 @@
 import type { FastifyRequest } from 'fastify'
 import type { Claims } from '../engine/charge.js'
-import type { PolicyClaim } from '../engine/policy.js'
+import { PolicyClaim } from '../engine/policy.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
 import type { Callers } from './callers.js'
 import type { Plan } from './plan.js'
-import { hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
+import { type RoutePolicy, Stage } from './route-policy.js'
 
 /**
  * What a check knows of the caller.
@@ -79,23 +79,24 @@ export class Checklist {
 
   private claimsOfDue(stage: Stage, caller: Caller): MaybePromise<Claims> {
     const { unchecked } = this
-    const claims: (PolicyClaim | undefined | Promise<PolicyClaim | undefined>)[] = []
+    let claims: readonly MaybePromise<PolicyClaim | undefined>[] = NONE
     let isPlain = true
     this.unchecked = NONE
-    for (const each of unchecked) {
+    for (let index = 0; index < unchecked.length; index++) {
+      const each = unchecked[index]!
       const { policy } = each
       const depends = caller !== 'known' && this.plan.dependsOnCaller(each)
       if (policy.stage > stage || (caller === 'awaited' && depends && !policy.isGuard)) {
-        this.unchecked = [...this.unchecked, each]
+        this.unchecked = plus(this.unchecked, each)
         continue
       }
       // No work is left that a concurrency limit could protect.
       if (caller === 'answered' && policy.isConcurrency) continue
       const mayChange = depends && caller !== 'answered'
-      if (mayChange) this.assumed = [...this.assumed, each]
+      if (mayChange) this.assumed = plus(this.assumed, each)
       const claim = this.claimOf(each, mayChange, caller === 'answered')
-      isPlain &&= claim !== undefined && !hasFunctions(each)
-      claims.push(claim)
+      isPlain &&= claim instanceof PolicyClaim
+      claims = plus(claims, claim)
     }
     return isPlain ? (claims as Claims) : settled(claims)
   }
@@ -121,15 +122,24 @@ export class Checklist {
   private fail(each: RoutePolicy, mayChange: boolean, error: unknown): undefined {
     if (mayChange) {
       this.assumed = this.assumed.filter((other) => other !== each)
-      this.unchecked = [...this.unchecked, each]
+      this.unchecked = plus(this.unchecked, each)
     } else {
       this.failure ??= { error }
     }
   }
 }
 
+/** Adds to a list that this file made, or starts one. A push to an empty array would allocate room for seventeen. */
+function plus<Item>(list: readonly Item[], item: Item): readonly Item[] {
+  if (list.length === 0) return [item]
+  const own = list as Item[]
+  own.push(item)
+  return own
+}
+
 /** The claims of the policies that did not skip the request. */
 export function settled(claims: readonly MaybePromise<PolicyClaim | undefined>[]): MaybePromise<Claims> {
   const defined = (all: readonly unknown[]): Claims => all.filter(Boolean) as Claims
+  if (claims.length === 1) return andThen(claims[0], (claim) => (claim === undefined ? NONE : [claim]))
   return claims.some((claim) => claim instanceof Promise) ? Promise.all(claims).then(defined) : defined(claims)
 }

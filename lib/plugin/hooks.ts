@@ -1,6 +1,6 @@
-import { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { InvalidSetup } from '../options/errors.js'
+import { checkAnswer, isPreflight, watchRawAnswer } from './early-answer.js'
 import {
   type Done,
   type Hook,
@@ -13,8 +13,7 @@ import { findMiddleware } from './middleware.js'
 import type { Plan } from './plan.js'
 import { Stage } from './route-policy.js'
 import type { Selections } from './selections.js'
-import { isPreflight, type Services, Visit } from './visit.js'
-import { onResponseEnd } from './watch-reply.js'
+import { type Services, Visit } from './visit.js'
 
 const VISIT = Symbol('rateLimit.visit')
 const REPLY = Symbol('rateLimit.reply')
@@ -65,7 +64,7 @@ export class Hooks {
     if (plan.checksEarly && !hasMiddleware && !isPreflight(request)) visit.check(Stage.onRequest, done, true)
     else if (entryStage !== undefined) visit.check(entryStage, done)
     else done()
-    if (mayAnswerFirst && visit.progress === 'checking') visit.watchRawAnswer()
+    if (mayAnswerFirst && visit.progress === 'checking') watchRawAnswer(visit)
   }
 
   onSend(request: Visited, reply: FastifyReply, payload: unknown, done: Done): void {
@@ -74,13 +73,8 @@ export class Hooks {
       request[VISIT] = new Visit(this.#routeOf(request).plan, this.#services, request, reply)
     }
     const visit = request[VISIT]
-    if (visit?.progress !== 'checking') {
-      done()
-      return
-    }
-    // A refusal may take the place of this stream.
-    if (payload instanceof Readable) onResponseEnd(reply, () => payload.destroy())
-    visit.checkAnswer(done)
+    if (visit?.progress === 'checking') checkAnswer(visit, payload, done)
+    else done()
   }
 
   visitInHandler(request: Visited): Visit {

@@ -17,12 +17,14 @@ import { Selections } from './selections.js'
 async function register(app: FastifyInstance, options: RateLimitOptions): Promise<void> {
   const siblings = claimScope(app)
   const settings = readSettings(options)
+  // onRoute never sees these, so only their requests can show whether they select anything.
+  const hasEarlierRoutes = !app.printRoutes().includes('(empty tree)')
   const internals = new Internals(app)
   const engine = startEngine(settings, app.log)
   const diagnostics = new Diagnostics(app)
   const callers = new Callers(settings, diagnostics)
   const registry = new Registry(engine, settings, callers, siblings)
-  const selections = new Selections(registry, callers.exemptsByFunction)
+  const selections = new Selections(registry, callers.exemptsByFunction, diagnostics)
   const headers = new QuotaHeaders(settings.headers, internals)
   const services = { callers, diagnostics, headers, refusals: new Refusals(settings) }
   const hooks = new Hooks(services, selections, internals)
@@ -62,7 +64,7 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
   app.addHook('onReady', async () => {
     registry.isSealed = true
     selections.compileAll(settings)
-    if (selections.isEmpty && registry.isEmpty) diagnostics.noLimits()
+    if (!hasEarlierRoutes) selections.reportIfEmpty()
     await engine.store.check?.()
   })
   app.addHook('preClose', async () => registry.closeQueues())

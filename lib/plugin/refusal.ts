@@ -3,7 +3,6 @@ import type { FastifyReply } from 'fastify'
 import { type Charge, type Charges, leadOf } from '../engine/charge.js'
 import { isOurFault } from '../engine/events.js'
 import { type CodedError, RateLimited } from '../options/errors.js'
-import { forgetAnswer } from './fastify-internals.js'
 import { seconds } from './headers.js'
 import type { Settings } from './options.js'
 import { policyOf } from './route-policy.js'
@@ -12,15 +11,21 @@ import { onAnswer } from './watch-reply.js'
 
 const CODE = 'FST_RATE_LIMITED'
 const PROBLEM_TYPE = 'https://iana.org/assignments/http-problem-types#quota-exceeded'
-/** Headers that describe one answer, and would be untrue of a refusal. */
-const ANSWER_HEADER =
-  /^(content-(?!security)|etag$|last-modified$|cache-control$|expires$|location$|set-cookie$|www-authenticate$)/
+const KNOWN_BODIES = 128
+
+interface KnownBody {
+  waitSeconds: number
+  statusCode: number
+  reason: unknown
+  text: string
+}
 
 /** Answers refused requests. Bodies go out as text, which no response schema touches. */
 export class Refusals {
   readonly #statusCode: number
   readonly #style: NonNullable<Settings['rejectWith']>
   readonly #onRejected: OnRejected | undefined
+  readonly #bodies = new Array<KnownBody | undefined>(KNOWN_BODIES).fill(undefined)
 
   constructor({ statusCode = 429, rejectWith = 'json', onRejected }: Settings) {
     this.#statusCode = statusCode
@@ -71,13 +76,24 @@ export class Refusals {
     else reply.send(Object.assign(this.errorOf(leadOf(charges)), { statusCode: reply.statusCode }))
   }
 
+  /** Nearly every refusal has the body of an earlier one. Keeping them takes a fifth off the "Refused" row of the benchmark. */
+  #jsonBody(statusCode: number, lead: Charge): string {
+    const { retryAfterMs } = lead
+    const waitSeconds = retryAfterMs === undefined ? -1 : seconds(retryAfterMs)
+    const known = this.#bodies[waitSeconds & (KNOWN_BODIES - 1)]
+    if (known?.waitSeconds === waitSeconds && known.statusCode === statusCode && known.reason === lead.reason)
+      return known.text
+    const text = JSON.stringify({ statusCode, code: CODE, error: titleOf(statusCode), message: explain(lead) })
+    this.#bodies[waitSeconds & (KNOWN_BODIES - 1)] = { waitSeconds, statusCode, reason: lead.reason, text }
+    return text
+  }
+
   #body(reply: FastifyReply, charges: Charges): string {
     const status = reply.statusCode
     const lead = leadOf(charges)
     if (this.#style !== 'problem') {
       reply.type('application/json; charset=utf-8')
-      // No part of the message comes from a user, or needs escaping.
-      return `${openingOf(status)},"message":"${explain(lead)}"}`
+      return this.#jsonBody(status, lead)
     }
     reply.type('application/problem+json; charset=utf-8')
     const problem = { type: 'about:blank', title: titleOf(status), status, detail: explain(lead) }
@@ -92,13 +108,6 @@ function titleOf(status: number): string {
   return STATUS_CODES[status] ?? 'Error'
 }
 
-const openings: string[] = []
-
-function openingOf(statusCode: number): string {
-  openings[statusCode] ??= JSON.stringify({ statusCode, code: CODE, error: titleOf(statusCode) }).slice(0, -1)
-  return openings[statusCode]
-}
-
 function explain({ reason, retryAfterMs }: Charge): string {
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked right now'
   if (reason === 'closed') return 'The server is shutting down'
@@ -106,10 +115,4 @@ function explain({ reason, retryAfterMs }: Charge): string {
   if (retryAfterMs === undefined) return 'Too many requests at once'
   const wait = seconds(retryAfterMs)
   return wait === 1 ? 'Rate limit exceeded, retry in 1 second' : `Rate limit exceeded, retry in ${wait} seconds`
-}
-
-/** Drops an answer that was on its way, so that a refusal can take its place. */
-export function discardAnswer(reply: FastifyReply): void {
-  for (const name of Object.keys(reply.getHeaders())) if (ANSWER_HEADER.test(name)) reply.removeHeader(name)
-  forgetAnswer(reply)
 }

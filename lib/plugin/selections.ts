@@ -1,5 +1,6 @@
 import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
 import { InvalidOption, InvalidSetup } from '../options/errors.js'
+import type { Diagnostics } from './diagnostics.js'
 import { isHeadTwin, type RouteContext } from './fastify-internals.js'
 import type { Settings } from './options.js'
 import { Plan } from './plan.js'
@@ -19,14 +20,18 @@ export class Selections {
   readonly #declared: { route: RouteOptions; url: string }[] = []
   readonly #compiled = new Map<string, { selection: unknown; selector: Selector; byTwin: boolean }>()
   readonly #exemptsByFunction: boolean
+  readonly #diagnostics: Diagnostics
+  #hasAny = false
 
-  constructor(registry: Registry, exemptsByFunction: boolean) {
+  constructor(registry: Registry, exemptsByFunction: boolean, diagnostics: Diagnostics) {
+    this.#diagnostics = diagnostics
     this.#registry = registry
     this.#exemptsByFunction = exemptsByFunction
   }
 
-  get isEmpty(): boolean {
-    return [...this.#compiled.values()].every(({ selection }) => !selection)
+  reportIfEmpty(): void {
+    this.#hasAny ||= !this.#registry.isEmpty || [...this.#compiled.values()].some(({ selection }) => selection)
+    if (!this.#hasAny) this.#diagnostics.noLimits()
   }
 
   noteScope(scope: FastifyInstance, selection: unknown): void {
@@ -65,7 +70,9 @@ export class Selections {
 
   planOf(context: RouteContext): Plan {
     const named = this.#registry.named.values()
-    return new Plan(this.#of(context), context, {
+    const own = this.#of(context)
+    this.reportIfEmpty()
+    return new Plan(own, context, {
       global: this.#global,
       named,
       exemptsByFunction: this.#exemptsByFunction

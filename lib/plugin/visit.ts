@@ -10,7 +10,7 @@ import type { Diagnostics } from './diagnostics.js'
 import type { Done } from './fastify-internals.js'
 import type { QuotaHeaders } from './headers.js'
 import type { Plan } from './plan.js'
-import { discardAnswer, type Refusals } from './refusal.js'
+import type { Refusals } from './refusal.js'
 import { policyOf, type RoutePolicy, Stage } from './route-policy.js'
 import { onResponseEnd, wasCutOff } from './watch-reply.js'
 
@@ -32,7 +32,7 @@ export class Visit extends Bill {
   /** `checked`: nothing is left to check. `answered`: the application has answered, and its hooks must stop. */
   progress: 'checking' | 'checked' | 'answered' = 'checking'
   private isSignedIn = false
-  private readonly services: Services
+  readonly services: Services
   private readonly request: FastifyRequest
   private readonly checklist: Checklist
 
@@ -58,48 +58,14 @@ export class Visit extends Bill {
     else this.proceedLater(checked, stage, done, isEarly)
   }
 
-  /** Runs as an answer goes out. One that came before the check must not be a way past the limit. */
-  checkAnswer(done: Done): void {
-    const { reply } = this
-    const checked = this.checkUnchecked()
-    const conclude = (): void => (isRefused(this.charges) ? this.replaceAnswer() : done())
-    if (checked === undefined) {
-      conclude()
-      return
-    }
-    // A hook that sends without returning the reply relies on this to stop the hooks behind it.
-    Object.defineProperty(reply, 'sent', { value: true, configurable: true })
-    checked
-      .finally(() => Reflect.deleteProperty(reply, 'sent'))
-      .then(conclude, (error: unknown) => error && done(error as Error))
-  }
-
-  /** An answer on the raw response passes no hook. It is counted afterwards, and later requests are checked early. */
-  watchRawAnswer(): void {
-    const { reply } = this
-    onResponseEnd(reply, () => {
-      if (this.progress !== 'checking' || !(reply.sent || reply.raw.headersSent)) return
-      if (!this.isFreeAnswer) this.plan.checksEarly = true
-      // It is too late to refuse a user who is out of quota, so the address pays, and is refused in its turn.
-      this.refundOnlyIfPassed(() => this.checkUnchecked()).catch((err: unknown) => err && reply.log.error({ err }))
-    })
-  }
-
-  private get isFreeAnswer(): boolean {
-    return this.reply.statusCode >= 500 || isPreflight(this.request)
-  }
-
-  private checkUnchecked(): Promise<void> | undefined {
+  /** Checks all that is left, now that the application has answered. A free answer is only tallied. */
+  checkRest(isFree: boolean): Promise<void> | undefined {
     this.progress = 'answered'
     this.noticeSignIn()
-    const checked = this.isFreeAnswer
-      ? undefined
-      : attempt(
-          () => this.checkDue(Stage.preHandler, 'answered'),
-          (error) => Promise.reject(error)
-        )
-    const tally = (): void => record(this.charges, this.request)
-    return checked === undefined ? (tally() as undefined) : checked.then(tally)
+    const check = (): MaybePromise<void> => this.checkDue(Stage.preHandler, 'answered')
+    const checked = isFree ? undefined : attempt(check, (error) => Promise.reject(error))
+    const tally = (): undefined => void record(this.charges, this.request)
+    return checked === undefined ? tally() : checked.then(tally)
   }
 
   private callerAt(stage: Stage, isEarly: boolean): Caller {
@@ -177,7 +143,7 @@ export class Visit extends Bill {
   }
 
   private writeHeaders(): void {
-    if (this.charges.length === 0 || this.reply.raw.writableEnded) return
+    if (this.charges.length === 0) return
     this.services.headers.write(this.reply, this.charges)
     if (this.plan.hasOnRequestHooks) this.services.headers.expose(this.reply)
   }
@@ -228,13 +194,4 @@ export class Visit extends Bill {
       if (isTakenForAnonymous() && callers.isIdentified(this.request)) diagnostics.lateIdentity()
     })
   }
-
-  private replaceAnswer(): void {
-    discardAnswer(this.reply)
-    this.services.refusals.send(this.reply, this.charges)
-  }
-}
-
-export function isPreflight({ method, headers }: FastifyRequest): boolean {
-  return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined
 }

@@ -1,0 +1,62 @@
+// An answer that comes before the check must not be a way past the limit.
+import { Readable } from 'node:stream'
+import type { FastifyReply, FastifyRequest } from 'fastify'
+import { isRefused } from '../engine/charge.js'
+import { type Done, forgetAnswer } from './fastify-internals.js'
+import type { Visit } from './visit.js'
+import { onResponseEnd } from './watch-reply.js'
+
+/** Headers that describe one answer, and would be untrue of a refusal. */
+const ANSWER_HEADER =
+  /^(content-(?!security)|etag$|last-modified$|cache-control$|expires$|location$|set-cookie$|www-authenticate$)/
+
+/** Checks the request as the answer goes out. A refusal takes the answer's place. */
+export function checkAnswer(visit: Visit, payload: unknown, done: Done): void {
+  const { reply } = visit
+  const checked = visit.checkRest(isFree(reply))
+  const conclude = (): void => (isRefused(visit.charges) ? replaceAnswer(visit, payload) : done())
+  if (checked === undefined) {
+    conclude()
+    return
+  }
+  // A hook that sends without returning the reply relies on this to stop the hooks behind it.
+  Object.defineProperty(reply, 'sent', { value: true, configurable: true })
+  checked
+    .finally(() => Reflect.deleteProperty(reply, 'sent'))
+    .then(conclude, (error: unknown) => {
+      destroy(payload)
+      if (error) done(error as Error)
+    })
+}
+
+/** An answer on the raw response passes no hook. It is counted afterwards, and later requests are checked early. */
+export function watchRawAnswer(visit: Visit): void {
+  const { reply } = visit
+  onResponseEnd(reply, () => {
+    if (visit.progress !== 'checking' || !(reply.sent || reply.raw.headersSent)) return
+    if (!isFree(reply)) visit.plan.checksEarly = true
+    // It is too late to refuse a user who is out of quota, so the address pays, and is refused in its turn.
+    visit
+      .refundOnlyIfPassed(() => visit.checkRest(isFree(reply)))
+      .catch((err: unknown) => err && reply.log.error({ err }))
+  })
+}
+
+export function isPreflight({ method, headers }: FastifyRequest): boolean {
+  return method === 'OPTIONS' && headers['access-control-request-method'] !== undefined
+}
+
+function isFree({ statusCode, request }: FastifyReply): boolean {
+  return statusCode >= 500 || isPreflight(request)
+}
+
+function replaceAnswer({ reply, services, charges }: Visit, payload: unknown): void {
+  destroy(payload)
+  for (const name of Object.keys(reply.getHeaders())) if (ANSWER_HEADER.test(name)) reply.removeHeader(name)
+  forgetAnswer(reply)
+  services.refusals.send(reply, charges)
+}
+
+function destroy(payload: unknown): void {
+  if (payload instanceof Readable) payload.destroy()
+}
