@@ -11,13 +11,20 @@ type Bytes = ReadableStream<Uint8Array>
 
 /** The same response, and a promise for the end of its body's transfer. */
 export function followTransfer(response: Response, signal: AbortSignal | undefined): [Response, Promise<void>] {
-  const relay = new TransformStream<Uint8Array, Uint8Array>(
-    {},
-    {},
+  const reader = response.body!.getReader()
+  const readAhead = new ReadableStream<Uint8Array>(
+    {
+      async pull(controller) {
+        const next = await reader.read()
+        if (next.done) controller.close()
+        else controller.enqueue(next.value)
+      },
+      cancel: (reason) => reader.cancel(reason)
+    },
     new ByteLengthQueuingStrategy({ highWaterMark: READ_AHEAD_BYTES })
   )
-  const transfer = response.body!.pipeTo(relay.writable).catch(ignore)
-  return [withBody(response, byteStream(relay.readable, signal, ignore)), transfer]
+  // Unlike the promise of `pipeTo`, `closed` tells of a failure even while the buffer is full.
+  return [withBody(response, byteStream(readAhead, signal, ignore)), reader.closed.catch(ignore)]
 }
 
 /** The same response twice. Cancelling the first ends the second too, so that the transfer stops. */

@@ -204,3 +204,18 @@ await t.test("GitHub's secondary limit is known by the body of its 403, which st
   t.ok(error.retryAfterMs > 59_000)
   t.equal(await error.cause.text(), body)
 })
+
+t.test('an abort frees the permit of a large body that nobody reads', async (t) => {
+  const server = await startServer(t)
+  const sent = gate()
+  server.answer = (_request, response) => response.write(Buffer.alloc(1_200_000), sent.open)
+  const throttle = newThrottle()
+  const controller = new AbortController()
+  const response = await throttle.fetch(server.url, { signal: controller.signal })
+  await sent.opened
+  // Time for the read-ahead to fill, which nothing shows from outside.
+  await new Promise((resolve) => setTimeout(resolve, 100))
+  controller.abort()
+  t.equal(await throttle.schedule(() => 'next', { maxWait: '2s' }), 'next')
+  await t.rejects(response.text(), { name: 'AbortError' })
+})
