@@ -72,6 +72,14 @@ export function outerAttempt(limits: Limits): Running | undefined {
   return findRunning(({ job }) => job.limits === limits)
 }
 
+/**
+ * Above all that a user can give, and above the outer call's. Whoever is in the queue, at the outer call's depth or
+ * less, may be waiting for its permit. To wait behind them would be a deadlock.
+ */
+function priorityInside(outer: Job): number {
+  return 2 * Math.max(outer.priority, Number.MAX_SAFE_INTEGER)
+}
+
 /** A call through a throttle, over all its attempts. */
 export class Job implements Call {
   readonly arrival = nextArrival()
@@ -102,8 +110,7 @@ export class Job implements Call {
     this.#cost = limits.readCost(options.cost)
     this.#work = work
     this.outer = outerAttempt(limits)
-    // Those in the queue may be waiting for the outer call's permit, so an inner call must never wait behind them.
-    this.priority = this.outer === undefined ? (options.priority ?? 0) : Infinity
+    this.priority = this.outer === undefined ? (options.priority ?? 0) : priorityInside(this.outer.job)
     this.isReturning = this.outer !== undefined || (hooks.isReturning ?? false)
     this.maxWaitMs = options.maxWait
     this.signal = options.signal
@@ -111,6 +118,11 @@ export class Job implements Call {
     this.limits = limits
     this.key = key
     this.outer?.enter(this)
+  }
+
+  /** The calls inside one attempt get its permits in order, so each must stay ahead of the next. */
+  get keepsArrival(): boolean {
+    return this.outer !== undefined
   }
 
   renew(): Claims {

@@ -84,3 +84,20 @@ await test("a refusal gives the provider's own time and its response, past maxPa
   t.equal(await error.cause.text(), 'slow down')
   await t.rejects(throttle.schedule(t.fail), expected, 'and so does the next call')
 })
+
+await test("a third-level call does not wait behind one that needs its outer call's permit", async (t, kit) => {
+  const throttle = make(kit.store, [slots(1), { max: 2, timeWindow: 100 }])
+  const middle = () => after(5).then(() => throttle.schedule(() => 'deep'))
+  const results = throttle.schedule(() => Promise.all([throttle.schedule(middle), throttle.schedule(() => 'beside')]))
+  await kit.advance(1000)
+  t.same(await Promise.race([results, 'stuck']), ['deep', 'beside'])
+})
+
+await test('inner calls with different keys keep their order under a shared limit', async (t, { store, advance }) => {
+  const shared = { partitionBy: 'none' }
+  const throttle = make(store, [slots(1, shared), { max: 1, timeWindow: 100 }, { max: 2, timeWindow: 300, ...shared }])
+  const inner = (key) => throttle.schedule(() => key, { key })
+  const results = throttle.schedule(() => Promise.all(['a', 'b'].map(inner)), { key: 'a' })
+  await advance(1000)
+  t.same(await Promise.race([results, 'stuck']), ['a', 'b'])
+})
