@@ -169,6 +169,7 @@ export class Scheduler {
     attempt.isOver = true
     this.#tallies.active--
     this.#deliveries.end(delivery, both(job.hooks.tail?.(), attempt.untilEmpty()) ?? undefined)
+    if (job.outer !== undefined && attempt.hasRetriedInside) job.outer.hasRetriedInside = true
     if (!pushback?.isThrottled || attempt.hasRetriedInside) return this.#finish(job, outcome, isError)
 
     this.#tallies.throttled++

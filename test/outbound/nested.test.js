@@ -101,3 +101,11 @@ await test('inner calls with different keys keep their order under a shared limi
   await advance(1000)
   t.same(await Promise.race([results, 'stuck']), ['a', 'b'])
 })
+
+await test('a throttled call three levels deep is retried by one level only', async (t, { store, advance }) => {
+  const throttle = make(store, [slots(1)])
+  let tries = 0
+  const response = throttle.schedule(() => throttle.schedule(() => throttle.schedule(() => ++tries && tooMany(1))))
+  await advance(20_000)
+  t.same([(await response).status, tries], [429, 4])
+})
