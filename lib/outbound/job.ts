@@ -3,7 +3,7 @@ import { type Call, nextArrival } from '../engine/call.js'
 import type { Claims } from '../engine/charge.js'
 import type { Lease } from '../engine/lease.js'
 import type { Clean } from '../options/validate.js'
-import { ignore } from '../support/maybe-promise.js'
+import { andThen, both, ignore } from '../support/maybe-promise.js'
 import type { Cost, Limits } from './limits.js'
 import { discard } from './pushback.js'
 import type { CallOptions } from './schemas.js'
@@ -21,7 +21,7 @@ export interface JobHooks {
 export class Running {
   readonly job: Job
   /** The attempt, of any throttle, that this one is inside. */
-  readonly parent: Running | undefined
+  parent: Running | undefined
   isOver = false
   /** A call inside it was throttled, and has had its retries. */
   hasRetriedInside = false
@@ -32,6 +32,12 @@ export class Running {
   constructor(job: Job) {
     this.job = job
     this.parent = findRunning(() => true)
+  }
+
+  end(): void {
+    this.isOver = true
+    // Attempts that each start the next would otherwise form a chain that is never collected.
+    while (this.parent?.isOver) this.parent = this.parent.parent
   }
 
   lendsTo(job: Job): boolean {
@@ -83,15 +89,17 @@ function priorityInside(outer: Job): number {
 /** A call through a throttle, over all its attempts. */
 export class Job implements Call {
   readonly arrival = nextArrival()
-  readonly priority: number
+  priority: number
   readonly maxWaitMs: number | undefined
   readonly signal: AbortSignal | undefined
   isReturning: boolean
   readonly hooks: JobHooks
   readonly limits: Limits
   readonly key: string | undefined
-  /** The attempt on the same throttle that it was called inside. */
-  readonly outer: Running | undefined
+  /** The attempt on the same throttle that it runs inside. */
+  outer: Running | undefined = undefined
+  /** The end of the calls that its last attempt left running. */
+  innerCalls: Promise<void> | undefined = undefined
   attempt = 0
   /** The count of pauses when the store was last asked. */
   pausesSeen = 0
@@ -109,15 +117,29 @@ export class Job implements Call {
   ) {
     this.#cost = limits.readCost(options.cost)
     this.#work = work
-    this.outer = outerAttempt(limits)
-    this.priority = this.outer === undefined ? (options.priority ?? 0) : priorityInside(this.outer.job)
-    this.isReturning = this.outer !== undefined || (hooks.isReturning ?? false)
+    this.priority = options.priority ?? 0
+    this.isReturning = hooks.isReturning ?? false
     this.maxWaitMs = options.maxWait
     this.signal = options.signal
     this.hooks = hooks
     this.limits = limits
     this.key = key
-    this.outer?.enter(this)
+  }
+
+  enter(outer: Running): void {
+    this.outer = outer
+    this.isReturning = true
+    if (this.limits.hasConcurrency) this.priority = priorityInside(outer.job)
+    outer.enter(this)
+  }
+
+  /** It passes the outer call's permits on only when all that runs under them has ended. */
+  leave(): void {
+    const { outer } = this
+    if (outer === undefined) return
+    this.outer = undefined
+    const tail = this.limits.hasConcurrency ? both(this.hooks.tail?.(), this.innerCalls) : undefined
+    andThen(tail, () => outer.leave(this))
   }
 
   /** The calls inside one attempt get its permits in order, so each must stay ahead of the next. */

@@ -11,7 +11,7 @@ import type { Clean } from '../options/validate.js'
 import { throwIfAborted } from '../support/abort.js'
 import { both, ignore, isThenable, type MaybePromise } from '../support/maybe-promise.js'
 import { Deliveries, type Delivery } from './deliveries.js'
-import { Job, type JobHooks, Running } from './job.js'
+import { Job, type JobHooks, outerAttempt, Running } from './job.js'
 import { Limits } from './limits.js'
 import { needsBody, type Pushback, readPushback } from './pushback.js'
 import { peekAt } from './response-body.js'
@@ -79,7 +79,13 @@ export class Scheduler {
   submit(run: (lease: Lease) => unknown, options: Clean<CallOptions>, hooks: JobHooks = NO_HOOKS): Promise<unknown> {
     const job = new Job(this.limits, this.readKey(options.key), run, options, hooks)
     this.unfinished++
-    return Promise.resolve(this.#attempt(job))
+    if (outerAttempt(this.limits) === undefined) return Promise.resolve(this.#attempt(job))
+    // A job that schedules the next as it returns does not wait for it, so the next is an ordinary call.
+    return afterMicrotasks().then(() => {
+      const outer = outerAttempt(this.limits)
+      if (outer !== undefined) job.enter(outer)
+      return this.#attempt(job)
+    })
   }
 
   readKey(key: unknown): string | undefined {
@@ -140,6 +146,7 @@ export class Scheduler {
   }
 
   #end(attempt: Running, delivery: Delivery, outcome: unknown, isError: boolean): unknown {
+    attempt.end()
     const { isThrottled } = this.#options
     const tries = attempt.job.attempt
     const conclude = (verdict: boolean | undefined, body?: string): unknown =>
@@ -166,9 +173,9 @@ export class Scheduler {
     if (pushback !== undefined && pushback.pauseMs > 0 && !attempt.hasRetriedInside) {
       this.limits.pauses.obey(outcome, pushback.pauseMs, this.#options.maxPause ?? DEFAULT_MAX_PAUSE_MS, job.key)
     }
-    attempt.isOver = true
     this.#tallies.active--
-    this.#deliveries.end(delivery, both(job.hooks.tail?.(), attempt.untilEmpty()) ?? undefined)
+    job.innerCalls = attempt.untilEmpty()
+    this.#deliveries.end(delivery, both(job.hooks.tail?.(), job.innerCalls) ?? undefined)
     if (job.outer !== undefined && attempt.hasRetriedInside) job.outer.hasRetriedInside = true
     if (!pushback?.isThrottled || attempt.hasRetriedInside) return this.#finish(job, outcome, isError)
 
@@ -195,11 +202,13 @@ export class Scheduler {
   }
 
   #finish(job: Job, outcome: unknown, isError: boolean): unknown {
-    const { outer } = job
-    const tail = outer && job.hooks.tail?.()
-    if (tail === undefined) outer?.leave(job)
-    else tail.then(() => outer!.leave(job))
+    job.leave()
     if (--this.unfinished === 0) this.onIdle()
     return isError ? Promise.reject(outcome) : outcome
   }
+}
+
+/** Resolves when the promises that can settle now have done so. */
+function afterMicrotasks(): Promise<void> {
+  return new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
 }

@@ -32,7 +32,10 @@ for (const [max, expected] of [
 
 await test('an inner call that is not awaited keeps the permit', async (t, { store, advance }) => {
   const throttle = make(store, [slots(1)])
-  throttle.schedule(() => void throttle.schedule(() => after(100)))
+  throttle.schedule(() => {
+    throttle.schedule(() => after(100))
+    return after(10)
+  })
   const next = throttle.schedule(now)
   await advance(200)
   t.equal(await next, 100)
@@ -108,4 +111,40 @@ await test('a throttled call three levels deep is retried by one level only', as
   const response = throttle.schedule(() => throttle.schedule(() => throttle.schedule(() => ++tries && tooMany(1))))
   await advance(20_000)
   t.same([(await response).status, tries], [429, 4])
+})
+
+await test('a third-level call that is not awaited keeps the permit', async (t, { store, advance }) => {
+  const throttle = make(store, [slots(1)])
+  throttle.schedule(() =>
+    throttle.schedule(() => {
+      throttle.schedule(() => after(100))
+      return after(10)
+    })
+  )
+  const next = throttle.schedule(now)
+  await advance(200)
+  t.equal(await next, 100)
+})
+
+await test('jobs that each schedule their successor take turns under a concurrency of 1', async (t, kit) => {
+  const throttle = make(kit.store, [slots(1)])
+  const starts = []
+  const poll = (name, left) =>
+    throttle.schedule(async () => {
+      starts.push(`${name} at ${await after(10)}`)
+      if (left > 1) poll(name, left - 1)
+    })
+  poll('a', 3)
+  poll('b', 3)
+  await kit.advance(100)
+  t.same(starts, ['a at 0', 'b at 10', 'a at 20', 'b at 30', 'a at 40', 'b at 50'])
+})
+
+await test('without a concurrency limit, an inner call keeps its own priority', async (t, { store, advance }) => {
+  const throttle = make(store, [{ max: 1, timeWindow: 100 }])
+  const order = []
+  throttle.schedule(() => throttle.schedule(() => order.push('inner')))
+  throttle.schedule(() => order.push('urgent'), { priority: 1 })
+  await advance(1000)
+  t.same(order, ['urgent', 'inner'])
 })
