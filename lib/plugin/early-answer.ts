@@ -2,6 +2,7 @@
 import { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { isRefused } from '../engine/charge.js'
+import { ignore } from '../support/maybe-promise.js'
 import { type Done, forgetAnswer } from './fastify-internals.js'
 import type { Visit } from './visit.js'
 import { onResponseEnd } from './watch-reply.js'
@@ -13,6 +14,8 @@ const ANSWER_HEADER =
 /** Checks the request as the answer goes out. A refusal takes the answer's place. */
 export function checkAnswer(visit: Visit, payload: unknown, done: Done): void {
   const { reply } = visit
+  // Fastify listens to a stream only after the check, and never if it is replaced. An unheard error ends the process.
+  if (payload instanceof Readable) payload.on('error', ignore)
   const checked = visit.checkRest(isFree(reply))
   const conclude = (): void => (isRefused(visit.charges) ? replaceAnswer(visit, payload) : done())
   if (checked === undefined) {
@@ -59,4 +62,6 @@ function replaceAnswer({ reply, services, charges }: Visit, payload: unknown): v
 
 function destroy(payload: unknown): void {
   if (payload instanceof Readable) payload.destroy()
+  const body = payload instanceof Response ? payload.body : payload
+  if (body instanceof ReadableStream) body.cancel().catch(ignore)
 }

@@ -114,3 +114,18 @@ for (const [how, answer] of Object.entries(RAW_ANSWERS)) {
     }
   })
 }
+
+await test("a hook's stream that fails during the check does not end the process", async (t, { store }) => {
+  const app = await build(t, { store, global: perMinute(1) })
+  const failing = () => new Readable({ construct: (done) => done(new Error('No such file')) })
+  app.get('/', { onRequest: (_request, reply) => void reply.send(failing()) }, ok)
+  t.same(await statuses(app, 2), [500, 429])
+})
+
+await test('a web stream that a refusal replaces is cancelled', async (t, { store }) => {
+  let cancelled = 0
+  const source = { pull: (controller) => controller.close(), cancel: () => void cancelled++ }
+  const stream = () => new ReadableStream(source, { highWaterMark: 0 })
+  const response = await replaced(t, { store }, (_request, reply) => void reply.send(stream()))
+  t.same([response.statusCode, cancelled], [429, 1])
+})
