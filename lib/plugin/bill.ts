@@ -5,7 +5,7 @@ import { type Call, nextArrival } from '../engine/call.js'
 import { type Charge, type Charges, type Claims, isRefused, refundAll } from '../engine/charge.js'
 import { ChargedLease, type Lease } from '../engine/lease.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
-import { onResponseEnd } from './watch-reply.js'
+import { onResponseEnd, onStatus } from './watch-reply.js'
 import { Work } from './work.js'
 
 const NONE: Charges = []
@@ -25,6 +25,7 @@ export class Bill {
   readonly reply: FastifyReply
   private knownLease: Lease | undefined = undefined
   private heldBackRefunds: Charge[] | undefined = undefined
+  private refundedStatuses: Set<number | undefined> | undefined = undefined
 
   constructor(reply: FastifyReply) {
     this.reply = reply
@@ -65,6 +66,16 @@ export class Bill {
     if (this.heldBackRefunds === undefined) refundAll(refunded)
     else this.heldBackRefunds.push(...refunded)
     return true
+  }
+
+  /** A handler may catch a refusal and go on, so all is refunded only if the refusal's status goes out. */
+  refundOnStatus(status: number | undefined): void {
+    // One request may be refused thousands of times, and each `onStatus` wraps the last.
+    if (this.refundedStatuses === undefined) {
+      onStatus(this.reply, (sent) => this.refundedStatuses!.has(sent) && this.refund(() => true))
+    }
+    this.refundedStatuses ??= new Set()
+    this.refundedStatuses.add(status)
   }
 
   /** Runs a check, and makes the refunds that it asks for only if it passes. */

@@ -7,7 +7,6 @@ import { ClientLeft } from '../options/errors.js'
 import { settled } from './checklist.js'
 import type { RoutePolicy } from './route-policy.js'
 import type { Services, Visit } from './visit.js'
-import { onStatus } from './watch-reply.js'
 
 /** `request.checkRateLimit`. Each call is charged, but a policy of the route is not charged again without a cost. */
 export async function checkInHandler(
@@ -40,8 +39,7 @@ export async function checkInHandler(
     if (reply.sent) throw error
     headers.write(reply, charges)
     headers.expose(reply)
-    // The handler may catch the error and go on, so the request is refused only if this status goes out.
-    onStatus(reply, (status) => status === error.statusCode && visit.refund(() => true))
+    visit.refundOnStatus(error.statusCode)
     throw error
   }
 

@@ -172,3 +172,12 @@ await test('a user who signs in inside the handler stops counting against the gu
   work.open('ok')
   await Promise.all(calls)
 })
+
+t.test('a request that catches 20,000 refusals is still answered', async (t) => {
+  const app = await build(t, { policies: { field: perMinute(1) } })
+  app.get('/', async (request) => {
+    for (let field = 0; field <= 20_000; field++) await request.checkRateLimit('field').catch(() => {})
+    return 'ok'
+  })
+  t.same(await statuses(app, 1), [200])
+})
