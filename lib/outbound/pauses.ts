@@ -2,9 +2,10 @@ import type { Policy, PolicyClaim } from '../engine/policy.js'
 import { Space } from '../options/key.js'
 import type { Store } from '../stores/store.js'
 import { ignore } from '../support/maybe-promise.js'
-import { monotonicMs } from '../support/timers.js'
+import { monotonicMs, Timer } from '../support/timers.js'
 
 const MOST_PAUSED_KEYS = 1000
+const SWEEP_MS = 1000
 
 /** In one process, a store on which nothing was ever paused need not be asked about pauses. */
 const pausedStores = new WeakSet<Store>()
@@ -21,6 +22,7 @@ export class Pauses {
   readonly #gate: Policy
   readonly #lastOf = new Map<string | undefined, number>()
   readonly #demands = new Map<string | undefined, { cause: unknown; until: number }>()
+  readonly #sweeper = new Timer(() => this.#forgetEnded())
   #lastOfAll = 0
 
   constructor(gate: Policy) {
@@ -58,6 +60,7 @@ export class Pauses {
     if (this.#demands.size >= MOST_PAUSED_KEYS) this.#demands.clear()
     const until = monotonicMs() + durationMs
     if (until > (this.#demands.get(key)?.until ?? 0)) this.#demands.set(key, { cause, until })
+    if (!this.#sweeper.running) this.#sweeper.start(SWEEP_MS)
     this.start(Math.min(durationMs, longestMs), key, false).catch(ignore)
   }
 
@@ -71,5 +74,11 @@ export class Pauses {
   /** For a pause that the store's answer was too early to show. `count` is from when the store was asked. */
   hasStartedSince(count: number, key: string | undefined): boolean {
     return count !== this.count && count < (this.#lastOf.get(key) ?? this.#lastOfAll)
+  }
+
+  /** A cause is a call's whole result, which may be large. */
+  #forgetEnded(): void {
+    for (const key of this.#demands.keys()) if (this.demandOn(key) === undefined) this.#demands.delete(key)
+    if (this.#demands.size > 0) this.#sweeper.start(SWEEP_MS)
   }
 }
