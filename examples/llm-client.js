@@ -11,8 +11,9 @@ export function llmClient({ requestsPerMinute, tokensPerMinute, ...options }) {
   const fetch = throttle.fetchWith({
     // About four characters to a token, and the most that the answer may take.
     async cost(request) {
-      const { messages, max_completion_tokens = 1000 } = await request.json()
-      return { tokens: Math.ceil(JSON.stringify(messages).length / 4) + max_completion_tokens }
+      if (!request.headers.get('content-type')?.includes('json')) return { tokens: 0 }
+      const { messages, input, max_completion_tokens = 1000 } = await request.json()
+      return { tokens: Math.ceil(JSON.stringify(messages ?? input ?? '').length / 4) + max_completion_tokens }
     },
     async settle(response) {
       if (!response.headers.get('content-type')?.includes('json')) return undefined

@@ -4,6 +4,7 @@ export { partitionOf } from './algorithms/operation.js'
 export type { Rule } from './algorithms/rule.js'
 export type { State } from './algorithms/state.js'
 export { createLimiter, type LimiterOptions } from './create-limiter.js'
+export type { Override } from './engine/control/policy-control.js'
 export type { Reason } from './engine/events.js'
 export type { Decision, Lease } from './engine/lease.js'
 export type { Limiter } from './engine/limiter.js'
@@ -13,6 +14,7 @@ export type {
   AcquireOptions,
   LimiterChanges,
   MemoryStoreOptions,
+  OverrideChanges,
   RedisStoreOptions,
   RemoteStoreOptions
 } from './options/schemas.js'
@@ -20,6 +22,7 @@ export type { ConsumeOptions } from './outbound/consumer.js'
 export type { CallRefusedError, ThrottleStats } from './outbound/scheduler.js'
 export type { CallOptions, FetchWithOptions, ThrottleLimit } from './outbound/schemas.js'
 export { createThrottle, type Throttle, type ThrottleOptions } from './outbound/throttle.js'
+export type { Board, Note } from './stores/board.js'
 export { memoryStore } from './stores/memory/memory-store.js'
 export type { RedisClient } from './stores/redis/connection.js'
 export { redisStore } from './stores/redis/redis-store.js'

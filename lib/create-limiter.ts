@@ -1,10 +1,11 @@
 import type { Static } from 'typebox'
 import { ruleId } from './algorithms/rule.js'
-import { type Limiter, type Locate, PolicyLimiter } from './engine/limiter.js'
+import type { Locate } from './engine/control/policy-control.js'
+import { type Limiter, PolicyLimiter } from './engine/limiter.js'
 import { Policy } from './engine/policy.js'
 import { type Services, startEngine } from './listeners/start-engine.js'
 import { InvalidOption } from './options/errors.js'
-import { readKey, Space } from './options/key.js'
+import { readLimiterKey, Space } from './options/key.js'
 import { validateLimit } from './options/limit.js'
 import * as schemas from './options/schemas.js'
 import { isRecord } from './options/validate.js'
@@ -22,6 +23,6 @@ export function createLimiter(options: LimiterOptions): Limiter {
   }
   const engine = startEngine(spec)
   const policy = new Policy(engine, spec.name ?? 'default', ruleId(engine.pathOf(spec.name, place), spec), spec)
-  const locate: Locate = (key) => ({ space: Space.custom, key: readKey(key, place, 'the key') })
-  return new PolicyLimiter(policy, place, locate, true)
+  const locate: Locate = (key) => ({ space: Space.custom, key: readLimiterKey(key, place, 'the key') })
+  return new PolicyLimiter(policy, place, locate, true) as Limiter
 }

@@ -1,7 +1,7 @@
 import '../types/fastify.js'
 
 export * from './core.js'
-export type { PartitionKey } from './plugin/callers.js'
+export type { PartitionKey } from './options/key.js'
 export type {
   PolicyName,
   PolicyReference,
@@ -10,6 +10,7 @@ export type {
   Selection
 } from './plugin/options.js'
 export { rateLimitPlugin, rateLimitPlugin as default } from './plugin/plugin.js'
-export type { RateLimits } from './plugin/registry.js'
+export type { RateLimits, TopCaller } from './plugin/registry.js'
 export { problemSchema, refusalSchema } from './plugin/response-schemas.js'
 export type { PolicyOptions } from './plugin/schemas.js'
+export type { Usage } from './plugin/usage.js'

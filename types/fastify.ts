@@ -1,6 +1,7 @@
 import type { Lease } from '../lib/engine/lease.js'
-import type { Selection } from '../lib/plugin/options.js'
+import type { PolicyName, Selection } from '../lib/plugin/options.js'
 import type { RateLimits } from '../lib/plugin/registry.js'
+import type { Usage } from '../lib/plugin/usage.js'
 
 declare module 'fastify' {
   interface FastifyInstance {
@@ -19,6 +20,8 @@ declare module 'fastify' {
      * Resolves with `null` if none of them applies.
      */
     checkRateLimit(selection: Selection): Promise<Lease | null>
+    /** What this caller has used of the named policies, or of the route's. It spends nothing. */
+    rateLimitUsage(names?: PolicyName | readonly PolicyName[]): Promise<Usage[]>
   }
 
   interface FastifyContextConfig {

@@ -26,7 +26,7 @@ export function decide(states: Map<string, State>, operations: readonly Operatio
 /** Runs one operation on the states of its claims. Calendar rules may have a clock of their own. */
 export function apply(states: readonly State[], operation: Operation, now: number, calendarNow = now): Result[] {
   const { claims } = operation
-  const timeOf = (index: number): number => (claims[index]!.rule.calendar === undefined ? now : calendarNow)
+  const timeOf = (index: number): number => (claims[index]!.rule.isOnWallClock ? calendarNow : now)
   if (claims.length === 1) return applyToOne(states[0]!, operation, timeOf(0))
 
   const verdicts: Verdict[] = claims.map((claim, index) => judge(states[index]!, claim, timeOf(index)))

@@ -1,20 +1,6 @@
-local DAY_MS = 86400000
-
--- Counts days in 400-year eras whose years start in March, so that the leap day comes last.
-local function monthEnd(now)
-  local day = floor(now / DAY_MS)
-  local dayOfEra = (day + 719468) % 146097
-  local year = floor((dayOfEra - floor(dayOfEra / 1460) + floor(dayOfEra / 36524) - floor(dayOfEra / 146096)) / 365)
-  local function yearStart(y) return 365 * y + floor(y / 4) - floor(y / 100) + floor(y / 400) end
-  local month = floor((5 * (dayOfEra - yearStart(year)) + 2) / 153)
-  local nextMonth = min(yearStart(year) + floor((153 * (month + 1) + 2) / 5), yearStart(year + 1))
-  return (day - dayOfEra + nextMonth) * DAY_MS
-end
-
+-- batch.lua has picked the end of a calendar's period from those that came with the claim.
 local function windowEnd(rule, now)
-  if not rule.calendar then return now + rule.windowMs end
-  if rule.calendar ~= 'month' then return now - now % rule.windowMs + rule.windowMs end
-  return monthEnd(now)
+  return rule.periodEnd or now + rule.windowMs
 end
 
 return {
@@ -23,8 +9,8 @@ return {
   advance = function(state, rule, _, now)
     if now >= state.stamp then
       state.used = 0
-    elseif state.stamp > now + rule.windowMs and not rule.calendar then
-      state.stamp = now + rule.windowMs
+    elseif state.stamp > (rule.periodEnd or now + rule.windowMs) then
+      state.stamp = windowEnd(rule, now)
     end
   end,
 

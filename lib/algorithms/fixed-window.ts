@@ -1,11 +1,9 @@
+import { periodAt } from '../options/calendar.js'
 import type { Rule } from './rule.js'
 import type { Algorithm } from './state.js'
 
-export function windowEnd(rule: Rule, now: number): number {
-  if (rule.calendar === undefined) return now + rule.windowMs
-  if (rule.calendar !== 'month') return now - (now % rule.windowMs) + rule.windowMs
-  const date = new Date(now)
-  return Date.UTC(date.getUTCFullYear(), date.getUTCMonth() + 1)
+function windowEnd({ calendar, windowMs }: Rule, now: number): number {
+  return calendar === undefined ? now + windowMs : periodAt(calendar, now).end
 }
 
 export const fixedWindow: Algorithm = {
@@ -13,8 +11,8 @@ export const fixedWindow: Algorithm = {
 
   advance(state, rule, _max, now) {
     if (now >= state.stamp) state.used = 0
-    // The window was shortened, or the clock stepped back.
-    else if (state.stamp > now + rule.windowMs && rule.calendar === undefined) state.stamp = now + rule.windowMs
+    // The window was shortened or moved, or the clock stepped back.
+    else state.stamp = Math.min(state.stamp, windowEnd(rule, now))
   },
 
   charge(state, rule, permits, now) {

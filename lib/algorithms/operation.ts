@@ -29,16 +29,23 @@ export interface Question {
   readonly claims: readonly Claim[]
 }
 
+/** These come without a request, so the claim's numbers may not be the caller's. They have no results. */
+const COMMANDS = ['block', 'offend', 'unblock', 'forgive', 'reset'] as const
+export type Command = (typeof COMMANDS)[number]
+
 /**
  * - `credit`: give back `amount` permits of the receipt's charge, unless time has already returned them.
  * - `charge`: take `amount` permits, into debt if need be.
  * - `release`: end the hold on the claim's `cost` permits. A rule with a window is then charged `amount`.
  * - `renew`: the claim's holder is alive, and holds `amount` permits.
  * - `block`: refuse the partition for `amount` milliseconds.
+ * - `offend`: count an overrun towards the claim's block.
+ * - `unblock`: end the block, and forget the overruns.
+ * - `forgive`: give back `amount` permits, of no charge in particular.
  * - `reset`: forget the partition.
  */
 export interface Amendment {
-  readonly kind: 'credit' | 'charge' | 'release' | 'renew' | 'block' | 'reset'
+  readonly kind: 'credit' | 'charge' | 'release' | 'renew' | Command
   readonly claims: readonly [Claim]
   readonly amount: number
   /** The result that granted the permits in question. */
@@ -50,11 +57,12 @@ export type Operation = Question | Amendment
 /** The last two are given in an outage, under `onStoreError: 'deny'` and `'allow'`. */
 export type Verdict = 'allowed' | 'limit' | 'blocked' | 'too-costly' | 'store-unavailable' | 'unchecked'
 
-/** The answer to one claim. `block` and `reset` have none. */
+/** The answer to one claim. */
 export interface Result {
   readonly verdict: Verdict
   /** Permits that time has yet to return, debt included. Held ones are not among them. */
   readonly used: number
+  readonly held: number
   readonly remaining: number
   /** Refused: until the claim would pass, or UNKNOWN_WAIT. Allowed: until one more permit is back. */
   readonly waitMs: number
@@ -84,6 +92,7 @@ export function uncounted(verdict: Verdict, remaining = 0): Result {
   return {
     verdict,
     used: 0,
+    held: 0,
     remaining,
     waitMs: UNKNOWN_WAIT,
     emptyMs: 0,
@@ -99,7 +108,11 @@ export function isQuestion(operation: Operation): operation is Question {
 }
 
 export function resultCount({ kind, claims }: Operation): number {
-  return kind === 'block' || kind === 'reset' ? 0 : claims.length
+  return isCommand(kind) ? 0 : claims.length
+}
+
+export function isCommand(kind: Operation['kind']): kind is Command {
+  return kind !== 'take' && COMMANDS.includes(kind as Command)
 }
 
 /** A shadow rule's refusal stops nothing. */

@@ -40,6 +40,12 @@ local function block(state, durationMs, now)
   state.setAt = now
 end
 
+local function offend(state, claim, now)
+  local durationMs = (claim.tolerated or claim.blockLadder) and need('offences').offend(state, claim, now) or claim.blockMs
+  if durationMs > 0 then block(state, durationMs, now) end
+  if state.offences then state.expiresAt = max(state.expiresAt, need('offences').lastEnd(state)) end
+end
+
 local function catchUp(state, claim, now)
   if state.setAt and state.setAt > now then rewind(state, now) end
   if state.used > 0 then claim.algorithm.advance(state, claim, claim.max, now) end
@@ -55,7 +61,7 @@ local function judge(state, claim, now)
   if claim.neverFits then return TOO_COSTLY end
   local ahead = claim.ahead
   local isShort = claim.cost - (claim.max - state.used - state.held) + (ahead or 0) > 0
-  if isShort and claim.blockMs and state.blockedUntil <= now then block(state, claim.blockMs, now) end
+  if isShort and claim.blockMs and state.blockedUntil <= now then offend(state, claim, now) end
   if state.blockedUntil > now then return BLOCKED end
   return (isShort or ahead) and LIMIT or ALLOWED
 end
@@ -84,6 +90,7 @@ local function conclude(state, claim, verdict, mayCharge, now)
   if emptyMs > FOREVER_MS then emptyMs = FOREVER_MS end
   state.expiresAt = blockedUntil > now + emptyMs and blockedUntil or now + emptyMs
   if state.held > 0 then state.expiresAt = max(state.expiresAt, need('holds').lastEnd(state) + claim.windowMs) end
+  if state.offences then state.expiresAt = max(state.expiresAt, need('offences').lastEnd(state)) end
 
   if verdict ~= ALLOWED then return timeToPass(state, claim, now), emptyMs end
   return used > 1 and claim.algorithm.isGradual and timeToFree(state, claim, 1, now) or emptyMs, emptyMs
@@ -95,7 +102,34 @@ local function credit(state, claim, permits, receipt, now)
   claim.algorithm.credit(state, claim, claim.max, permits, receipt)
 end
 
--- A reset and a block are batch.lua's.
+local function forgive(state, permits)
+  local log, left = state.log, min(permits, state.used)
+  state.used = state.used - left
+  if left > 0 then state.credited = min((state.credited or 0) + left, SAFE) end
+  while log and left > 0 do
+    local last = #log
+    local forgiven = min(left, log[last])
+    left, log[last] = left - forgiven, log[last] - forgiven
+    if log[last] == 0 then log[last], log[last - 1] = nil, nil end
+  end
+end
+
+-- Returns false for an amendment that is no command. A reset is batch.lua's.
+local function command(state, claim, kind, amount, now)
+  if kind == 'block' then
+    block(state, amount, now)
+  elseif kind == 'forgive' then
+    forgive(state, amount)
+  elseif kind == 'unblock' then
+    state.blockedUntil, state.offences = 0, nil
+  elseif kind ~= 'offend' then
+    return false
+  elseif state.blockedUntil <= now then
+    offend(state, claim, now)
+  end
+  return true
+end
+
 local function amend(state, claim, kind, amount, receipt, now)
   catchUp(state, claim, now)
   if kind == 'credit' then
@@ -105,7 +139,7 @@ local function amend(state, claim, kind, amount, receipt, now)
   else
     charge(state, claim, amount, now)
     if kind == 'release' then need('holds').release(state, claim.holder.id, claim.cost) end
-    if claim.blockMs and state.used >= claim.max then block(state, claim.blockMs, now) end
+    if claim.blockMs and state.used >= claim.max and state.blockedUntil <= now then offend(state, claim, now) end
     -- Format 1 says how much of `used` is known to count. All of it is.
     if claim.blockMs then state.counted = state.used end
   end

@@ -2,7 +2,17 @@
 import { randomInt } from 'node:crypto'
 import { fixedWindow } from './fixed-window.js'
 import * as holds from './holds.js'
-import { type Amendment, type Claim, neverFits, type Result, UNKNOWN_WAIT, type Verdict } from './operation.js'
+import * as offences from './offences.js'
+import {
+  type Amendment,
+  type Claim,
+  type Command,
+  isCommand,
+  neverFits,
+  type Result,
+  UNKNOWN_WAIT,
+  type Verdict
+} from './operation.js'
 import { isConcurrency, type Rule } from './rule.js'
 import { slidingWindow } from './sliding-window.js'
 import { type Algorithm, emptyState, type State } from './state.js'
@@ -57,6 +67,13 @@ function block(state: State, durationMs: number, now: number): void {
   state.setAt = now
 }
 
+function offend(state: State, claim: Claim, now: number): void {
+  const { tolerated, blockLadder } = claim.rule
+  const durationMs = tolerated > 0 || blockLadder !== undefined ? offences.offend(state, claim, now) : claim.blockMs
+  if (durationMs > 0) block(state, durationMs, now)
+  if (state.offences !== undefined) state.expiresAt = Math.max(state.expiresAt, offences.lastEnd(state))
+}
+
 /** Gives back what time has returned. A hold that has lapsed is charged, as its work may have been done. */
 export function catchUp(state: State, { rule, max }: Claim, now: number): void {
   if (state.setAt > now) rewind(state, now)
@@ -74,7 +91,7 @@ export function judge(state: State, claim: Claim, now: number): Verdict {
   catchUp(state, claim, now)
   if (neverFits(claim)) return 'too-costly'
   const isShort = shortfall(state, claim) > 0
-  if (isShort && claim.blockMs > 0 && state.blockedUntil <= now) block(state, claim.blockMs, now)
+  if (isShort && claim.blockMs > 0 && state.blockedUntil <= now) offend(state, claim, now)
   if (state.blockedUntil > now) return 'blocked'
   return isShort || claim.ahead > 0 ? 'limit' : 'allowed'
 }
@@ -100,12 +117,13 @@ export function conclude(state: State, claim: Claim, verdict: Verdict, mayCharge
   const blockedMs = Math.max(0, state.blockedUntil - now)
   state.expiresAt = now + Math.max(emptyMs, blockedMs)
   if (held > 0) state.expiresAt = Math.max(state.expiresAt, holds.lastEnd(state) + rule.windowMs)
+  if (state.offences !== undefined) state.expiresAt = Math.max(state.expiresAt, offences.lastEnd(state))
 
   let waitMs = emptyMs
   if (verdict !== 'allowed') waitMs = timeToPass(state, claim, now)
   else if (used > 1 && algorithmOf(rule).isGradual) waitMs = timeToFree(state, claim, 1, now)
   const remaining = blockedMs > 0 ? 0 : Math.max(0, max - used - held)
-  return { verdict, used, remaining, waitMs, emptyMs, blockedMs, at: now, generation, credited }
+  return { verdict, used, held, remaining, waitMs, emptyMs, blockedMs, at: now, generation, credited }
 }
 
 function credit(state: State, { rule, max }: Claim, permits: number, receipt: Result, now: number): void {
@@ -119,12 +137,34 @@ function release(state: State, { holder, cost }: Claim, receipt: Result): void {
   else if (receipt.generation === state.generation) state.held -= Math.min(cost, state.held)
 }
 
+/** The newest permits go first, so it needs no window to know which of them time has returned. */
+function forgive(state: State, permits: number): void {
+  const { log } = state
+  let left = Math.min(permits, state.used)
+  state.used -= left
+  state.credited = Math.min(state.credited + left, Number.MAX_SAFE_INTEGER)
+  while (log !== undefined && left > 0) {
+    const forgiven = Math.min(left, log.at(-1)!)
+    left -= forgiven
+    log[log.length - 1]! -= forgiven
+    if (log.at(-1) === 0) log.length -= 2
+  }
+}
+
+function command(state: State, claim: Claim, kind: Command, amount: number, now: number): void {
+  if (kind === 'reset') Object.assign(state, emptyState())
+  else if (kind === 'block') block(state, amount, now)
+  else if (kind === 'forgive') forgive(state, amount)
+  else if (kind === 'unblock') Object.assign(state, { blockedUntil: 0, offences: undefined })
+  else if (state.blockedUntil <= now) offend(state, claim, now)
+}
+
 export function amend(state: State, { kind, claims, amount, receipt }: Amendment, now: number): Result[] {
   const [claim] = claims
-  // These two come without a request, so the claim's max may not be the caller's.
-  if (kind === 'reset') Object.assign(state, emptyState())
-  if (kind === 'block') block(state, amount, now)
-  if (kind === 'reset' || kind === 'block') return []
+  if (isCommand(kind)) {
+    command(state, claim, kind, amount, now)
+    return []
+  }
 
   catchUp(state, claim, now)
   if (kind === 'credit') {
@@ -135,7 +175,7 @@ export function amend(state: State, { kind, claims, amount, receipt }: Amendment
   } else {
     charge(state, claim.rule, amount, now)
     if (kind === 'release') release(state, claim, receipt!)
-    if (claim.blockMs > 0 && state.used >= claim.max) block(state, claim.blockMs, now)
+    if (claim.blockMs > 0 && state.used >= claim.max && state.blockedUntil <= now) offend(state, claim, now)
   }
   return [conclude(state, claim, 'allowed', false, now)]
 }

@@ -1,5 +1,5 @@
-import { DAY_MS } from '../options/duration.js'
-import type { Calendar, Shape } from '../options/limit.js'
+import { type Calendar, SHORTEST_PERIOD_MS } from '../options/calendar.js'
+import type { Shape } from '../options/limit.js'
 import type { AlgorithmName, StoreErrorMode } from '../options/schemas.js'
 
 /** All that a store needs to know of a policy. It never changes: an update makes a new rule with the same id. */
@@ -12,6 +12,8 @@ export interface Rule {
   /** The window that the id names, which an update leaves as it is. 0 if it names none. */
   readonly idWindowMs: number
   readonly calendar: Calendar | undefined
+  /** Its policy has calendars, or may have. In memory, other rules do not follow the system's clock when that is set. */
+  readonly isOnWallClock: boolean
   readonly segmentMs: number
   /** 0 means "as many as max". */
   readonly refill: number
@@ -20,6 +22,9 @@ export interface Rule {
   readonly holds: boolean
   /** How soon the holds of a crashed process end. 0 means "the store's default". */
   readonly leaseMs: number
+  /** How many overruns in a window start no block, and the durations of repeated blocks where they differ. */
+  readonly tolerated: number
+  readonly blockLadder: readonly number[] | undefined
   readonly shadow: boolean
   /** Callers wait for these permits, so a refusal must never be answered from a cache. */
   readonly queued: boolean
@@ -27,9 +32,9 @@ export interface Rule {
 }
 
 /** What a rule takes from its policy besides the algorithm's options. */
-export type Traits = Partial<Pick<Rule, 'holds' | 'shadow' | 'queued' | 'onStoreError'>>
-
-const CALENDAR_MS: Record<Calendar, number> = { hour: 3_600_000, day: DAY_MS, month: 28 * DAY_MS }
+export type Traits = Partial<
+  Pick<Rule, 'isOnWallClock' | 'holds' | 'tolerated' | 'blockLadder' | 'shadow' | 'queued' | 'onStoreError'>
+>
 
 /** Names are escaped and the shape is spelled out, so no two policies, and no two shapes of one, share an id. */
 export function ruleId(names: readonly string[], { algorithm, timeWindow }: Shape): string {
@@ -38,12 +43,12 @@ export function ruleId(names: readonly string[], { algorithm, timeWindow }: Shap
       .slice(1, -1)
       .replace(/[%:/{}]/g, encodeURIComponent)
   )
-  const period = typeof timeWindow === 'object' ? timeWindow.calendar : (timeWindow ?? '')
+  const period = typeof timeWindow === 'object' ? timeWindow.period : (timeWindow ?? '')
   return [path.join('/'), `${algorithm[0]}${period}`].join(':')
 }
 
 export function windowOf({ timeWindow = 0 }: Shape): number {
-  return typeof timeWindow === 'object' ? CALENDAR_MS[timeWindow.calendar] : timeWindow
+  return typeof timeWindow === 'object' ? SHORTEST_PERIOD_MS[timeWindow.period] : timeWindow
 }
 
 export function isConcurrency({ algorithm }: Pick<Rule, 'algorithm'>): boolean {
@@ -58,12 +63,15 @@ export function compileRule(id: string, shape: Shape, traits: Traits = {}): Rule
     algorithm,
     windowMs,
     idWindowMs: Number(/\d*$/.exec(id)![0]),
-    calendar: typeof timeWindow === 'object' ? timeWindow.calendar : undefined,
+    calendar: typeof timeWindow === 'object' ? timeWindow : undefined,
+    isOnWallClock: traits.isOnWallClock ?? typeof timeWindow === 'object',
     segmentMs: Math.max(1, Math.floor(windowMs / segments)),
     refill: shape.refill ?? 0,
     stepped: shape.refillMode === 'step',
     holds: isConcurrency(shape) || (traits.holds ?? false),
     leaseMs: shape.leaseTime ?? 0,
+    tolerated: traits.tolerated ?? 0,
+    blockLadder: traits.blockLadder,
     shadow: traits.shadow ?? false,
     queued: traits.queued ?? false,
     onStoreError: traits.onStoreError ?? 'local'

@@ -26,6 +26,8 @@ export interface State {
   log: number[] | undefined
   /** Triples of a holder's id, its permits and the time at which they lapse. */
   holds: number[] | undefined
+  /** The overruns in this window, and its end; the blocks in a row, and when they are forgotten. */
+  offences: number[] | undefined
 }
 
 /** The state of a partition that was never used, or has expired. */
@@ -42,7 +44,8 @@ export function emptyState(): State {
     held: 0,
     setAt: 0,
     log: undefined,
-    holds: undefined
+    holds: undefined,
+    offences: undefined
   }
 }
 

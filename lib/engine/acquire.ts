@@ -83,8 +83,9 @@ function refuseIfHopeless(waiter: Waiter, { claim }: Charge, ahead: number, maxW
 }
 
 function blockForOverrun({ policy, claim }: Charge): boolean {
-  const { block } = policy.spec
-  if (policy.blocksOn !== 'queue' || block === undefined) return false
-  policy.command('block', claim.space, claim.key, block).catch(ignore)
+  const { blocksOn, blockMs, engine } = policy
+  if (blocksOn !== 'queue' || blockMs === 0) return false
+  engine.amend({ kind: 'offend', claims: [claim.with({ blockMs })], amount: 0 })
+  policy.wake(claim)
   return true
 }

@@ -1,5 +1,6 @@
 // Single questions to the store. Waiting for permits is acquire.ts.
 import { isGranted, type Question, type Result } from '../algorithms/operation.js'
+import { publicKey } from '../options/key.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
 import { Charge, type Charges, type Claims, isRefused } from './charge.js'
 import type { Reason } from './events.js'
@@ -29,13 +30,20 @@ export function record(charges: Charges, request?: unknown): void {
     const charge = charges[index]!
     if (!refused) charge.policy.allowed++
     if (charge.reason !== undefined) recordRefusal(charge, charge.reason, request)
+    else if (!refused) charge.policy.engine.events.emit('counted', charge.policy.name, charge.claim, false)
   }
 }
 
-function recordRefusal({ policy, waitMs }: Charge, reason: Reason, request: unknown): void {
-  const shadow = policy.isShadow
+function recordRefusal({ policy, claim, waitMs }: Charge, reason: Reason, request: unknown): void {
+  const shadow = claim.rule.shadow
   if (shadow) policy.shadowRefused++
   else policy.refusals[reason] = (policy.refusals[reason] ?? 0) + 1
   const retryAfterMs = waitMs < 0 ? undefined : waitMs
-  policy.engine.events.emit('refused', { policy: policy.name, reason, retryAfterMs, shadow, request })
+  const { events } = policy.engine
+  events.emit('counted', policy.name, claim, true)
+  events.emit(
+    'refused',
+    { policy: policy.name, key: publicKey(claim.space, claim.key), reason, retryAfterMs, shadow, request },
+    claim
+  )
 }

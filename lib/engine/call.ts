@@ -37,10 +37,10 @@ export function renew(claims: Claims, call: Call): Claims {
   return call.renew?.() ?? claims.map((claim) => claim.with())
 }
 
-/** The permits that waiters want before this turn comes. */
+/** The permits that waiters want before this turn comes. Those who wait only for an outcome may never get any. */
 export function costAhead(claim: PolicyClaim, turn: Turn): number {
   const { queue, queueIndex } = claim.policy
-  const line = claim.cost === 0 ? undefined : queue?.find(claim)
+  const line = claim.cost === 0 || !claim.rule.queued ? undefined : queue?.find(claim)
   // Keys take turns in a shared line, however long each has waited in its own.
   return line?.waiters.costAhead(queue!.home === queue ? turn : newcomer(turn.priority), queueIndex) ?? 0
 }

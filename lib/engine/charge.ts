@@ -89,9 +89,9 @@ export class Charge {
 
   /** The call's outcome counts: its permits are spent, and start the policy's block if they fill the limit. */
   count(): MaybePromise<void> {
-    const { block = 0 } = this.policy.spec
-    if (this.status === 'held') return this.release(this.claim.cost, block)
-    if (this.status === 'spent' && block > 0) return this.#pay('charge', 0, block)
+    const { blockMs } = this.policy
+    if (this.status === 'held') return this.release(this.claim.cost, blockMs)
+    if (this.status === 'spent' && blockMs > 0) return this.#pay('charge', 0, blockMs)
   }
 
   /** Corrects the charge to `total` permits. */
@@ -134,7 +134,9 @@ export class Charge {
 
   /** A later payment may fall in a later window than the first, so each has a receipt of its own. */
   #pay(kind: Amendment['kind'], permits: number, blockMs: number): MaybePromise<void> {
-    const claim = this.claim.with({ blockMs })
+    const present = this.claim.with({ blockMs })
+    // After resetAll, the permits are on counters that are no longer the policy's.
+    const claim = present.rule.id === this.claim.rule.id ? present : this.claim
     const receipt = this.policy.engine.amend({ kind, claims: [claim], amount: permits, receipt: this.result })
     if (permits > 0) this.#payments!.push({ claim, receipt, permits })
     if (receipt instanceof Promise) return receipt.then(ignore)
@@ -145,9 +147,9 @@ export class Charge {
     payment.permits -= permits
     if (permits === 0) return
     return andThen(payment.receipt, (result) => {
-      const receipt = result && policy.receiptFor(payment.claim, result)
-      if (receipt === undefined) return
       const claim = this.claim.with()
+      const receipt = result && policy.numbers.receiptFor(payment.claim, claim, result)
+      if (receipt === undefined) return
       const credited = policy.engine.amend({ kind: 'credit', claims: [claim], amount: permits, receipt })
       policy.wake(claim)
       return andThen(credited, ignore)
@@ -180,8 +182,8 @@ function outranks(a: Charge, b: Charge): boolean {
   return a.result.remaining === b.result.remaining ? a.resetMs > b.resetMs : a.result.remaining < b.result.remaining
 }
 
-function rank({ refuses, policy, isCounted, reason }: Charge): number {
-  if (!refuses) return policy.isShadow || policy.isInternal || !isCounted ? 0 : 1
+function rank({ refuses, claim, policy, isCounted, reason }: Charge): number {
+  if (!refuses) return claim.rule.shadow || policy.isInternal || !isCounted ? 0 : 1
   if (isOurFault(reason)) return 3
   return reason === 'too-costly' ? 4 : 2
 }

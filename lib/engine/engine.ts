@@ -3,6 +3,8 @@ import type { Amendment, Question, Result } from '../algorithms/operation.js'
 import { InvalidOption, StoreMisconfigured } from '../options/errors.js'
 import type { Store } from '../stores/store.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
+import { type Control, controlOf } from './control/control.js'
+import type { Overrides, PolicyForm } from './control/overrides.js'
 import type { EngineEvents } from './events.js'
 
 let unnamed = 0
@@ -10,15 +12,18 @@ let unnamed = 0
 /** What the policies and throttles of one plugin, limiter or throttle share: the way to the store, and the events. */
 export class Engine {
   readonly store: Store
+  readonly control: Control
   readonly events = new EventEmitter<EngineEvents>()
   /** What `settle` may name: the policies, and the throttles' limits. */
   readonly names = new Set<string>()
   /** A listener wants durations, which cost two readings of the clock each. */
   isTimed = false
+  readonly #paths: string[] = []
   readonly #unanswered = new Set<Promise<unknown>>()
 
   constructor(store: Store) {
     this.store = store
+    this.control = controlOf(store)
   }
 
   /** The names that make up a rule's id. Unnamed limits never share counters. */
@@ -26,6 +31,12 @@ export class Engine {
     if (name !== undefined) return [name]
     if (!this.store.shared) return ['', String(++unnamed)]
     throw new InvalidOption(place, 'name is required on a shared store, where it names the counters')
+  }
+
+  /** The overrides of a policy. They are kept up to date until the engine closes. */
+  overridesOf(path: string, form: PolicyForm): Overrides {
+    this.#paths.push(path)
+    return this.control.register(path, form)
   }
 
   /** Hands the results to `then`. It returns a promise only if the store does. */
@@ -57,6 +68,7 @@ export class Engine {
   }
 
   close(): Promise<void> {
+    for (const path of this.#paths.splice(0)) this.control.unregister(path)
     this.events.emit('closed')
     return this.flush()
   }

@@ -1,5 +1,6 @@
 // What the engine tells its listeners, such as the metrics. It knows none of them.
-import type { Verdict } from '../algorithms/operation.js'
+import type { Claim, Verdict } from '../algorithms/operation.js'
+import type { PartitionKey } from '../options/key.js'
 
 export type Reason = Exclude<Verdict, 'allowed' | 'unchecked'> | 'queue-full' | 'queue-timeout' | 'closed'
 
@@ -27,6 +28,7 @@ export interface QueueStatus {
 
 export interface Refusal {
   readonly policy: string
+  readonly key: PartitionKey
   readonly reason: Reason
   readonly retryAfterMs: number | undefined
   readonly shadow: boolean
@@ -36,7 +38,9 @@ export interface Refusal {
 export interface EngineEvents {
   policyAdded: [policy: Tallies]
   queueAdded: [queue: QueueStatus]
-  refused: [refusal: Refusal]
+  /** A call's final answer under a policy that allowed it, refused it, or in shadow would have. */
+  counted: [policy: string, claim: Claim, isRefused: boolean]
+  refused: [refusal: Refusal, claim: Claim]
   holdEnded: [policy: string, heldMs: number]
   waitEnded: [queue: QueueStatus, waitedMs: number, result: string]
   paused: [throttle: string, durationMs: number]

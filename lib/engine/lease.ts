@@ -2,6 +2,7 @@
 
 import type { Result } from '../algorithms/operation.js'
 import { InvalidOption, show, UnknownName } from '../options/errors.js'
+import { type PartitionKey, publicKey } from '../options/key.js'
 import { isRecord, readAmount } from '../options/validate.js'
 import { eachOf } from '../support/maybe-promise.js'
 import { Charge, type Charges, leadOf, refundAll } from './charge.js'
@@ -9,10 +10,14 @@ import type { Reason } from './events.js'
 import { PolicyClaim } from './policy.js'
 
 /** What a policy answered. With several, it is the refusing or the tightest one. */
-export interface Decision {
+export interface Decision<Key = PartitionKey> {
   readonly allowed: boolean
   readonly policy: string
+  /** The partition, as the limiter's methods take it. */
+  readonly key: Key
   readonly max: number
+  /** Permits spent or held, debt included. */
+  readonly used: number
   readonly remaining: number
   /** Until the whole quota is back. */
   readonly resetMs: number
@@ -22,7 +27,7 @@ export interface Decision {
 }
 
 /** On a shared store each method returns a promise that never rejects and need not be awaited. */
-export interface Lease extends Decision, Disposable {
+export interface Lease<Key = PartitionKey> extends Decision<Key>, Disposable {
   /** Frees concurrency permits. */
   release(): void | Promise<void>
   /** Undoes the charge in every policy. */
@@ -34,7 +39,9 @@ export interface Lease extends Decision, Disposable {
 export class ChargedLease implements Lease {
   readonly allowed: boolean
   readonly policy: string
+  readonly key: PartitionKey
   readonly max: number
+  readonly used: number
   readonly remaining: number
   readonly resetMs: number
   readonly retryAfterMs: number | undefined
@@ -46,7 +53,9 @@ export class ChargedLease implements Lease {
   constructor(claim: PolicyClaim, result: Result, refusal: Charge | undefined, charges: Charges | undefined) {
     this.allowed = refusal === undefined
     this.policy = claim.policy.name
+    this.key = publicKey(claim.space, claim.key)
     this.max = claim.max
+    this.used = result.used + result.held
     this.remaining = result.remaining
     this.resetMs = Math.max(result.emptyMs, result.blockedMs)
     this.retryAfterMs = refusal?.retryAfterMs
@@ -76,7 +85,7 @@ export class ChargedLease implements Lease {
   settle(cost: number | Readonly<Record<string, number>>): void | Promise<void> {
     const timed = this.#charges.filter(({ policy }) => !policy.isInternal && !policy.isConcurrency)
     // Adding a shadow policy must not break a route.
-    const enforced = timed.length > 1 ? timed.filter(({ policy }) => !policy.isShadow) : timed
+    const enforced = timed.length > 1 ? timed.filter(({ claim }) => !claim.rule.shadow) : timed
     if (!isRecord(cost)) {
       const amount = readAmount(cost, 'settle', 'the cost')
       if (enforced.length < 2) return enforced[0]?.settle(amount)

@@ -1,55 +1,43 @@
 import type { Question, Result } from '../algorithms/operation.js'
-import { Closed, InvalidOption, NotSynchronous } from '../options/errors.js'
-import type { Space } from '../options/key.js'
-import type { AcquireOptions, LimiterChanges } from '../options/schemas.js'
+import { InvalidOption, NotSynchronous } from '../options/errors.js'
+import type { Digest, PartitionKey } from '../options/key.js'
+import { readRate } from '../options/limit.js'
+import type { AcquireOptions } from '../options/schemas.js'
 import * as schemas from '../options/schemas.js'
-import { readAmount, validate } from '../options/validate.js'
+import { type Clean, readAmount, validate } from '../options/validate.js'
 import { andThen, ignore, type MaybePromise } from '../support/maybe-promise.js'
 import { acquire } from './acquire.js'
 import { chargesOf, peek, record } from './ask.js'
-import { behindWaiters, newcomer, nextArrival } from './call.js'
+import { behindWaiters, newcomer, nextArrival, renew } from './call.js'
 import type { Charges, Claims } from './charge.js'
+import { type LimiterControl, type Locate, PolicyControl } from './control/policy-control.js'
 import { ChargedLease, type Decision, type Lease } from './lease.js'
 import type { Policy, PolicyStats } from './policy.js'
 
 /** One policy, without HTTP. */
-export interface Limiter<Key = string | number> {
+export interface Limiter<Key = string | number | Digest> extends LimiterControl<Key> {
   /** Waits in the policy's queue, if any. A refusal is a value; an abort rejects with the signal's reason. */
-  acquire(key: Key, options?: AcquireOptions): Promise<Lease>
+  acquire(key: Key, options?: AcquireOptions): Promise<Lease<Key>>
   /** Never waits. Memory store only. */
-  acquireSync(key: Key, cost?: number): Lease
+  acquireSync(key: Key, cost?: number): Lease<Key>
   /** What `acquire` would answer without waiting. Spends nothing. */
-  peek(key: Key, options?: Pick<AcquireOptions, 'cost' | 'max'>): Promise<Decision>
-  /** Forgets the partition's charges, permits and block. */
-  reset(key: Key): Promise<void>
-  block(key: Key, duration: number | string): Promise<void>
-  /** Changes `max` or the rate in this process. Waiters see it at once. */
-  update(changes: LimiterChanges): void
+  peek(key: Key, options?: Omit<AcquireOptions, 'signal' | 'maxWait'>): Promise<Decision<Key>>
   stats(): PolicyStats
   /** Refuses the waiters. Leases can still be released. */
   close(): Promise<void>
 }
 
-/** Checks a caller's key, and names its partition. */
-export type Locate = (key: unknown) => { space: Space; key: string }
-
-export class PolicyLimiter implements Limiter<unknown> {
-  readonly #policy: Policy
-  readonly #place: string
-  readonly #locate: Locate
+export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey> {
   readonly #ownsEngine: boolean
-  #isClosed = false
 
   constructor(policy: Policy, place: string, locate: Locate, ownsEngine: boolean) {
-    this.#policy = policy
-    this.#place = place
-    this.#locate = locate
+    super(policy, place, locate)
     this.#ownsEngine = ownsEngine
   }
 
   acquire(key: unknown, options?: AcquireOptions): Promise<Lease> {
     try {
-      const isPlain = options === undefined && this.#policy.queue === undefined
+      const isPlain = options === undefined && this.policy.queue === undefined && !this.policy.engine.control.loading
       const lease = isPlain ? this.#take(this.#claims(key, undefined, undefined)) : this.#acquire(key, options)
       return lease instanceof Promise ? lease : promiseOf(lease)
     } catch (error) {
@@ -58,83 +46,78 @@ export class PolicyLimiter implements Limiter<unknown> {
   }
 
   acquireSync(key: unknown, cost?: number): Lease {
-    const { engine, queue } = this.#policy
-    if (engine.store.shared) throw new NotSynchronous(this.#place)
+    const { engine, queue } = this.policy
+    if (engine.store.shared) throw new NotSynchronous(this.place)
     const claims = this.#claims(key, cost, undefined)
     const lease = this.#take(queue === undefined ? claims : behindWaiters(claims, newcomer()))
     if (!(lease instanceof Promise)) return lease
     lease.then((late) => late.refund(), ignore)
-    throw new NotSynchronous(this.#place)
+    throw new NotSynchronous(this.place)
   }
 
-  async peek(key: unknown, options: Pick<AcquireOptions, 'cost' | 'max'> = {}): Promise<Decision> {
-    const { cost, max } = validate(schemas.acquire, options, this.#place)
-    return { ...ChargedLease.of(await peek(behindWaiters(this.#claims(key, cost, max), newcomer()))) }
-  }
-
-  async reset(key: unknown): Promise<void> {
-    await this.#command('reset', key, 0)
-  }
-
-  async block(key: unknown, duration: number | string): Promise<void> {
-    await this.#command('block', key, validate(schemas.duration, { duration }, this.#place).duration)
-  }
-
-  update(changes: LimiterChanges): void {
-    this.#assertOpen()
-    const policy = this.#policy
-    const { algorithm, calendar } = policy.rule
-    const clean = validate(schemas.update, changes, this.#place)
-    if (clean.refill !== undefined && algorithm !== 'token-bucket') {
-      throw new InvalidOption(this.#place, "refill belongs to algorithm: 'token-bucket'")
-    }
-    if (clean.timeWindow !== undefined && (policy.isConcurrency || calendar !== undefined)) {
-      throw new InvalidOption(this.#place, 'timeWindow cannot be updated on a concurrency or calendar policy')
-    }
-    policy.update({ ...policy.spec, ...clean })
-    policy.queue?.revise()
+  async peek(key: unknown, options: AcquireOptions = {}): Promise<Decision> {
+    const clean = validate(schemas.acquire, options, this.place)
+    const { loading } = this.policy.engine.control
+    if (loading !== undefined) await loading
+    return { ...ChargedLease.of(await peek(behindWaiters(this.#claims(key, clean.cost, clean), newcomer()))) }
   }
 
   stats(): PolicyStats {
-    return this.#policy.stats()
+    return this.policy.stats()
   }
 
   async close(): Promise<void> {
-    const { engine, queue } = this.#policy
-    this.#isClosed = true
+    const { engine, queue } = this.policy
+    this.isClosed = true
     queue?.close()
     await (this.#ownsEngine ? engine.close() : engine.flush())
   }
 
   #take(claims: Claims): MaybePromise<Lease> {
-    return this.#policy.engine.ask({ kind: 'take', claims }, leaseFromResults)
+    return this.policy.engine.ask({ kind: 'take', claims }, leaseFromResults)
   }
 
   #acquire(key: unknown, options: AcquireOptions | undefined = {}): MaybePromise<Lease> {
-    const { cost, max, signal, maxWait } = validate(schemas.acquire, options, this.#place)
-    const claims = this.#claims(key, cost, max)
+    const clean = validate(schemas.acquire, options, this.place)
+    const { loading } = this.policy.engine.control
+    if (loading !== undefined) return this.#acquireAfter(loading, key, clean)
+    const { cost, signal, maxWait } = clean
+    const claims = this.#claims(key, cost, clean)
     signal?.throwIfAborted()
-    if (signal === undefined && this.#policy.queue === undefined) return this.#take(claims)
+    if (signal === undefined && this.policy.queue === undefined) return this.#take(claims)
     return andThen(acquire(claims, { priority: 0, arrival: nextArrival(), maxWaitMs: maxWait, signal }), leaseOf)
   }
 
-  #claims(callerKey: unknown, cost: unknown, ownMax: number | undefined): Claims {
-    this.#assertOpen()
-    if (ownMax === undefined && this.#policy.max === undefined) {
-      throw new InvalidOption(this.#place, 'its max is a function of the request, so pass { max } to acquire or peek')
-    }
-    const { space, key } = this.#locate(callerKey)
-    return [this.#policy.claim(space, key, cost === undefined ? cost : readAmount(cost, this.#place, 'cost'), ownMax)]
+  /** A limiter that is closed meanwhile still answers a call that it has accepted. */
+  #acquireAfter(loading: Promise<void>, key: unknown, options: Clean<AcquireOptions>): Promise<Lease> {
+    const claims = this.#claims(key, options.cost, options)
+    const call = { priority: 0, arrival: nextArrival(), maxWaitMs: options.maxWait, signal: options.signal }
+    options.signal?.throwIfAborted()
+    return loading.then(() => andThen(acquire(renew(claims, call), call), leaseOf))
   }
 
-  #command(kind: 'block' | 'reset', callerKey: unknown, durationMs: number): Promise<void> {
-    this.#assertOpen()
-    const { space, key } = this.#locate(callerKey)
-    return this.#policy.command(kind, space, key, durationMs)
+  #claims(callerKey: unknown, cost: unknown, own: Clean<AcquireOptions> | undefined): Claims {
+    this.assertOpen()
+    const policy = this.policy
+    const hasRate = own?.timeWindow !== undefined || own?.refill !== undefined
+    if (policy.max === undefined || policy.spec.byCall !== undefined) this.#requireOwn(own)
+    const rate = hasRate
+      ? readRate({ timeWindow: own.timeWindow, refill: own.refill }, policy.spec, this.place)
+      : undefined
+    const { space, key } = this.locate(callerKey)
+    return [policy.claim(space, key, cost === undefined ? cost : readAmount(cost, this.place, 'cost'), own?.max, rate)]
   }
 
-  #assertOpen(): void {
-    if (this.#isClosed) throw new Closed(this.#place)
+  #requireOwn(own: Clean<AcquireOptions> | undefined): void {
+    const { max, spec } = this.policy
+    const missing = [...(max === undefined ? (['max'] as const) : []), ...(spec.byCall ?? [])].find(
+      (name) => own?.[name] === undefined
+    )
+    if (missing === undefined) return
+    throw new InvalidOption(
+      this.place,
+      `its ${missing} is a function of the request, so pass { ${missing} } to acquire or peek`
+    )
   }
 }
 
@@ -148,7 +131,9 @@ function leaseFromResults(question: Question, results: readonly Result[]): Lease
   const claim = (question.claims as Claims)[0]!
   const result = results[0]!
   if (result.verdict !== 'allowed' || claim.rule.holds) return leaseOf(chargesOf(question, results))
-  claim.policy.allowed++
+  const { policy } = claim
+  policy.allowed++
+  policy.engine.events.emit('counted', policy.name, claim, false)
   return new ChargedLease(claim, result, undefined, undefined)
 }
 

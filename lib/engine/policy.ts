@@ -1,10 +1,12 @@
-import type { Claim, Result } from '../algorithms/operation.js'
-import { compileRule, isConcurrency, type Rule } from '../algorithms/rule.js'
+import type { Claim, Command } from '../algorithms/operation.js'
+import { isConcurrency, type Rule, type Traits } from '../algorithms/rule.js'
 import type { Space } from '../options/key.js'
-import type { Shape } from '../options/limit.js'
+import type { Rate, Shape } from '../options/limit.js'
 import type { StoreErrorMode } from '../options/schemas.js'
+import { Overrides, type PolicyForm } from './control/overrides.js'
 import type { Engine } from './engine.js'
 import type { Reason, Tallies } from './events.js'
+import { Numbers } from './numbers.js'
 import type { Holdup } from './queue/line.js'
 import { Queue, wakeQueues } from './queue/queue.js'
 
@@ -13,7 +15,9 @@ export interface PolicySpec extends Shape {
   /** Undefined where every call brings its own. */
   max: number | undefined
   cost?: number
-  block?: number
+  block?: number | { for: number | string | (number | string)[]; after?: number | string }
+  /** The options that every call brings for itself. */
+  byCall?: readonly (keyof Rate)[]
   queue?: { limit: number; order?: 'oldest-first' | 'newest-first'; maxWait?: number }
   shadow?: boolean
   onStoreError?: StoreErrorMode
@@ -37,7 +41,7 @@ const DEFAULT_MAX_HOLD_MS = 300_000
 const DEFAULT_MAX_WAIT_MS = 30_000
 const OUTCOME_QUEUE: NonNullable<PolicySpec['queue']> = { limit: 10_000, maxWait: 3000 }
 
-/** A named limit. It owns its numbers, and keeps its tallies. */
+/** A named limit. Its numbers, its queue and its tallies. */
 export class Policy implements Tallies {
   readonly engine: Engine
   readonly name: string
@@ -49,14 +53,13 @@ export class Policy implements Tallies {
   readonly isInternal: boolean
   /** What starts a block: overrunning the limit, overrunning its queue, or counted outcomes that reach max. */
   readonly blocksOn: 'limit' | 'queue' | 'outcome'
-  spec!: PolicySpec
-  rule!: Rule
-  /** Undefined where every call brings its own. */
-  max: number | undefined
-  #cost = 1
-  #blockMs = 0
-  /** Permits a millisecond, at the most, under the rules that updates have replaced. */
-  #fastestRate = 0
+  /** Names its overrides. Unlike the rule's id, it outlasts a change of algorithm or window. */
+  readonly path: string
+  readonly form: PolicyForm
+  readonly numbers: Numbers
+  /** The first or only duration of its block, or 0. */
+  readonly blockMs: number
+  spec: PolicySpec
 
   allowed = 0
   shadowRefused = 0
@@ -72,8 +75,25 @@ export class Policy implements Tallies {
     this.isInternal = spec.isInternal ?? false
     this.queue = sharedQueue ?? queueOf(engine, name, spec)
     this.queueIndex = this.queue?.addLimit() ?? 0
-    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue ? 'queue' : 'limit'
-    this.#define(spec, id)
+    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue && !spec.shadow ? 'queue' : 'limit'
+    this.path = id.slice(0, id.lastIndexOf(':'))
+    this.spec = spec
+    const { for: durations = 0, after = 0 } = typeof spec.block === 'object' ? spec.block : { for: spec.block }
+    const ladder = [durations].flat().map(Number)
+    this.blockMs = ladder[0]!
+    const traits: Traits = {
+      isOnWallClock: spec.algorithm === 'fixed-window' && typeof spec.timeWindow !== 'number',
+      holds: spec.holdsUntil !== undefined,
+      tolerated: Number(after),
+      blockLadder: ladder.length > 1 ? ladder : undefined,
+      shadow: spec.shadow,
+      queued: sharedQueue !== undefined || spec.queue !== undefined,
+      onStoreError: spec.onStoreError
+    }
+    this.form = { isBucket: spec.algorithm === 'token-bucket', hasFixedMax: spec.max !== undefined }
+    const overrides =
+      sharedQueue === undefined ? engine.overridesOf(this.path, this.form) : new Overrides(engine.control.now)
+    this.numbers = new Numbers(id, spec, spec.max, traits, overrides)
     if (!this.isInternal) engine.names.add(name)
     if (sharedQueue === undefined) engine.events.emit('policyAdded', this)
   }
@@ -82,23 +102,25 @@ export class Policy implements Tallies {
     return this.spec.maxHold ?? DEFAULT_MAX_HOLD_MS
   }
 
-  /** `ownMax` is the call's, and is needed where the policy has none. */
-  claim(space: Space, key: string, cost: number = this.#cost, ownMax?: number): PolicyClaim {
-    return new PolicyClaim(this, space, key, ownMax, cost, 0, this.#blockMs)
+  get rule(): Rule {
+    return this.numbers.rule
+  }
+
+  /** Undefined where every call brings its own. */
+  get max(): number | undefined {
+    return this.numbers.max
+  }
+
+  /** `ownMax` and `ownRate` are the call's, and are needed where the policy has none. */
+  claim(space: Space, key: string, cost: number = this.spec.cost ?? 1, ownMax?: number, ownRate?: Rate): PolicyClaim {
+    const own = ownMax === undefined && ownRate === undefined ? undefined : { max: ownMax, rate: ownRate }
+    return new PolicyClaim(this, space, key, own, cost, 0, this.blocksOn === 'limit' ? this.blockMs : 0)
   }
 
   /** The counters stay, so the new numbers apply to what was already spent. */
   update(spec: PolicySpec): void {
-    const { refill, max = 0 } = this.spec
-    this.#fastestRate = Math.max(this.#fastestRate, (refill ?? max) / this.rule.windowMs)
-    this.#define(spec, this.rule.id)
-  }
-
-  /** The receipt with which a claim can be refunded under the present rule. Under another window there is none. */
-  receiptFor({ rule }: Claim, result: Result): Result | undefined {
-    if (rule.windowMs !== this.rule.windowMs) return undefined
-    if (rule === this.rule || rule.algorithm !== 'token-bucket') return result
-    return { ...result, fastestRefill: Math.ceil(this.#fastestRate * rule.windowMs) }
+    this.spec = spec
+    this.numbers.update(spec, spec.max)
   }
 
   /** Permits may have come free in the claim's partition. */
@@ -107,9 +129,9 @@ export class Policy implements Tallies {
   }
 
   /** Rejects if the store fails. */
-  async command(kind: 'block' | 'reset', space: Space, key: string, durationMs: number): Promise<void> {
+  async command(kind: Command, space: Space, key: string, amount: number): Promise<void> {
     const claim = this.claim(space, key, 0, 1)
-    const pending = this.engine.store.run({ kind, claims: [claim], amount: durationMs })
+    const pending = this.engine.store.run({ kind, claims: [claim], amount })
     this.wake(claim)
     await pending
   }
@@ -119,24 +141,19 @@ export class Policy implements Tallies {
     const refused = Object.values(this.refusals).reduce((sum, count) => sum + count, 0)
     return { allowed, refused, shadowRefused, queued: this.queue?.size ?? 0, active }
   }
-
-  #define(spec: PolicySpec, id: string): void {
-    const { holdsUntil, shadow, onStoreError } = spec
-    this.spec = spec
-    this.max = spec.max
-    this.#cost = spec.cost ?? 1
-    this.#blockMs = this.blocksOn === 'limit' ? (spec.block ?? 0) : 0
-    const queued = this.queue !== undefined && (holdsUntil !== 'outcome' || spec.queue !== undefined)
-    this.rule = compileRule(id, spec, { holds: holdsUntil !== undefined, shadow, queued, onStoreError })
-  }
 }
 
-/** A shadow policy delays nobody. One that counts outcomes lets a call wait briefly for those that are still open. */
-function queueOf(engine: Engine, name: string, { queue, shadow, holdsUntil }: PolicySpec): Queue | undefined {
-  if (shadow || (queue === undefined && holdsUntil !== 'outcome')) return undefined
+/** A policy that counts outcomes lets a call wait briefly for those that are still open. */
+function queueOf(engine: Engine, name: string, { queue, holdsUntil }: PolicySpec): Queue | undefined {
+  if (queue === undefined && holdsUntil !== 'outcome') return undefined
   const { limit, order = 'oldest-first', maxWait = DEFAULT_MAX_WAIT_MS } = queue ?? OUTCOME_QUEUE
   const waitsOut = ({ reason, waitMs }: Holdup): boolean => reason === 'limit' && (queue !== undefined || waitMs < 0)
   return new Queue(engine, { name, owner: 'policy', limit, unit: 'permits', order, maxWaitMs: maxWait, waitsOut })
+}
+
+interface OwnNumbers {
+  readonly max: number | undefined
+  readonly rate: Rate | undefined
 }
 
 /** A claim that remembers its policy. To a store it is plain data, as the rest is private. */
@@ -149,26 +166,28 @@ export class PolicyClaim implements Claim {
   readonly ahead: number
   readonly blockMs: number
   readonly #policy: Policy
-  readonly #ownMax: number | undefined
+  readonly #own: OwnNumbers | undefined
 
   constructor(
     policy: Policy,
     space: Space,
     key: string,
-    ownMax: number | undefined,
+    own: OwnNumbers | undefined,
     cost: number,
     ahead: number,
     blockMs: number
   ) {
-    this.rule = policy.rule
+    const { numbers } = policy
+    const changes = numbers.overrides.find(space, key)
+    this.rule = numbers.ruleFor(changes, own?.rate)
     this.space = space
     this.key = key
-    this.max = ownMax ?? policy.max!
+    this.max = numbers.maxFor(changes, own?.max)
     this.cost = cost
     this.ahead = ahead
     this.blockMs = blockMs
     this.#policy = policy
-    this.#ownMax = ownMax
+    this.#own = own
   }
 
   get policy(): Policy {
@@ -177,6 +196,6 @@ export class PolicyClaim implements Claim {
 
   /** The same question under the policy's present numbers, but for the changes. */
   with({ ahead = 0, blockMs = this.blockMs }: Partial<Pick<Claim, 'ahead' | 'blockMs'>> = {}): PolicyClaim {
-    return new PolicyClaim(this.#policy, this.space, this.key, this.#ownMax, this.cost, ahead, blockMs)
+    return new PolicyClaim(this.#policy, this.space, this.key, this.#own, this.cost, ahead, blockMs)
   }
 }

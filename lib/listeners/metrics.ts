@@ -59,7 +59,8 @@ class Metrics {
       }
     })
     this.#observe('total', 'shadow_refusals', 'Requests that a shadow policy would have refused', (observe) => {
-      for (const each of this.#policies) if (each.isShadow) observe(each.shadowRefused, { policy: each.name })
+      for (const each of this.#policies)
+        if (each.isShadow || each.shadowRefused > 0) observe(each.shadowRefused, { policy: each.name })
     })
     this.#observe('level', 'active_leases', 'Concurrency leases that are held', (observe) => {
       for (const each of this.#policies) if (each.isConcurrency) observe(each.active, { policy: each.name })

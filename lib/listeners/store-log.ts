@@ -1,7 +1,10 @@
+import { type Control, controlOf } from '../engine/control/control.js'
 import type { Store, StoreEvent } from '../stores/store.js'
 import { ignore } from '../support/maybe-promise.js'
 import type { Unsubscribe } from '../support/shared-listener.js'
 import { announce, type Logger } from './log.js'
+
+const MOST_SKIPS_SAID = 100
 
 const loggersOf = new WeakMap<Store, Set<Logger>>()
 
@@ -11,8 +14,23 @@ export function logStoreEvents(store: Store, logger: Logger | undefined): Unsubs
   const loggers = loggersOf.get(store) ?? new Set()
   loggersOf.set(store, loggers)
   if (logger !== undefined) loggers.add(logger)
-  if (!isWatched) store.watch((event) => log(loggers, event))
+  if (!isWatched) {
+    store.watch((event) => log(loggers, event))
+    logControl(loggers, controlOf(store))
+  }
   return logger === undefined ? ignore : () => loggers.delete(logger)
+}
+
+function logControl(loggers: ReadonlySet<Logger>, { events }: Control): void {
+  const said = new Set<string>()
+  events.on('skipped', (message) => {
+    if (said.has(message) || said.size === MOST_SKIPS_SAID) return
+    said.add(message)
+    announce(loggers, 'warn', 'FST_RATE_OVERRIDE_SKIPPED', message)
+  })
+  events.once('unavailable', ({ message }) => {
+    announce(loggers, 'warn', 'FST_RATE_NO_CONTROL', `Limits work, but control does not. ${message}`)
+  })
 }
 
 function log(loggers: ReadonlySet<Logger>, event: StoreEvent): void {

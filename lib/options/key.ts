@@ -15,6 +15,30 @@ export function readKey(value: unknown, place: string, what: string): string {
   throw new InvalidKey(place, `${what} must be a string or a number, but is ${showType(value)}`)
 }
 
+/** A key that was too long to keep. Limiters take it in place of the original. */
+export interface Digest {
+  readonly digest: string
+}
+
+/** A partition, as the plugin's limiters take it. */
+export type PartitionKey = string | number | Digest | { user: string | number | Digest } | { ip: string } | undefined
+
+/** Like `readKey`, for a key that may have come from `publicKey`. */
+export function readLimiterKey(value: unknown, place: string, what: string): string {
+  return isDigest(value) ? value.digest : readKey(value, place, what)
+}
+
+export function isDigest(value: unknown): value is Digest {
+  return typeof value === 'object' && value !== null && /^##?[\w-]{43}$/.test(Reflect.get(value, 'digest') as string)
+}
+
+export function publicKey(space: Space, key: string): PartitionKey {
+  if (space === Space.address) return { ip: key }
+  if (space === Space.everyone) return undefined
+  const shown = key[0] === '#' ? { digest: key } : key
+  return space === Space.user ? { user: shown } : shown
+}
+
 function digest(key: string): string {
   // UTF-8 cannot tell lone surrogates apart.
   return key.isWellFormed() ? `#${sha256(key)}` : `##${sha256(JSON.stringify(key))}`

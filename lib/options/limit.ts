@@ -1,15 +1,15 @@
 import type { Static, TObject } from 'typebox'
+import { type Calendar, type CalendarOptions, readCalendar } from './calendar.js'
 import type { Schema } from './compile.js'
+import { InvalidOption } from './errors.js'
 import type { AlgorithmName } from './schemas.js'
 import * as schemas from './schemas.js'
 import { type Clean, type Hints, isRecord, validate } from './validate.js'
 
-export type Calendar = 'hour' | 'day' | 'month'
-
 /** The algorithms' options, validated. */
 export interface Shape {
   algorithm: AlgorithmName
-  timeWindow?: number | { calendar: Calendar }
+  timeWindow?: number | Calendar
   segments?: number
   refill?: number
   refillMode?: 'continuous' | 'step'
@@ -38,7 +38,24 @@ export function validateLimit<Common extends TObject>(
   const { algorithm = defaultAlgorithm } = validate(schemas.algorithmChoice, choice, place)
   const schema = merge(common, schemas.algorithms[algorithm])
   const clean = validate(schema, { ...(options as object), algorithm }, place, { ...ALGORITHM_HINTS, ...hints })
+  const { timeWindow } = clean as { timeWindow?: number | CalendarOptions }
+  if (typeof timeWindow === 'object') Object.assign(clean, { timeWindow: readCalendar(timeWindow, place) })
   return clean as unknown as Clean<Static<Common>> & Shape
+}
+
+/** A window or a refill that a call brings, in place of its policy's. */
+export type Rate = Pick<Shape, 'timeWindow' | 'refill'>
+
+export function readRate(options: object, { algorithm, timeWindow: own }: Shape, place: string): Rate {
+  const { timeWindow, refill } = validate(schemas.rate, options, place)
+  if (refill !== undefined && algorithm !== 'token-bucket') {
+    throw new InvalidOption(place, "refill belongs to algorithm: 'token-bucket'")
+  }
+  if (timeWindow !== undefined && algorithm === 'concurrency')
+    throw new InvalidOption(place, ALGORITHM_HINTS.timeWindow)
+  if (typeof timeWindow !== 'object') return { timeWindow, refill }
+  if (algorithm === 'fixed-window' && typeof own !== 'number') return { timeWindow: readCalendar(timeWindow, place) }
+  throw new InvalidOption(place, 'a calendar needs a fixed window whose own timeWindow is a calendar or a function')
 }
 
 /** Each schema checks its own options, and `common` refuses those that belong to neither. */

@@ -1,5 +1,5 @@
 import Type, { type Static } from 'typebox'
-import { Callback, Deadline, Duration, Instance, Whole } from './schema-kinds.js'
+import { Callback, Deadline, Duration, Instance, ValidDate, Whole } from './schema-kinds.js'
 
 const { Enum, Optional } = Type
 
@@ -7,12 +7,22 @@ export const signal = Instance<AbortSignal>('an AbortSignal', ['addEventListener
 export const onStoreError = Enum(['local', 'allow', 'deny'])
 export const name = Type.String({ minLength: 1, maxLength: 200 })
 
+const calendar = Type.Object({
+  calendar: Enum(['hour', 'day', 'week', 'month']),
+  /** An IANA name. Default UTC. */
+  timeZone: Optional(Type.String({ maxLength: 100 })),
+  /** Any moment at which a period began. */
+  anchor: Optional(Type.Union([ValidDate(), Type.Number(), Type.String({ maxLength: 100 })]))
+})
+
+/** Milliseconds, text such as `'1 minute'`, or a calendar period. */
+export const fixedWindow = Type.Union([Duration(1), calendar])
+
 /** The options that belong to one algorithm. */
 export const algorithms = {
   'fixed-window': Type.Object({
     algorithm: Optional(Type.Literal('fixed-window')),
-    /** Milliseconds, text such as `'1 minute'`, or a UTC calendar period. */
-    timeWindow: Type.Union([Duration(1), Type.Object({ calendar: Enum(['hour', 'day', 'month']) })])
+    timeWindow: fixedWindow
   }),
   'sliding-window': Type.Object({
     algorithm: Type.Literal('sliding-window'),
@@ -57,7 +67,17 @@ export const behaviour = Type.Object({
     })
   ),
   /** Refuse a partition for this long once it overruns the limit. */
-  block: Optional(Duration(1)),
+  block: Optional(
+    Type.Union([
+      Duration(1),
+      Type.Object({
+        /** A duration, or a list that repeat offences climb. */
+        for: Type.Union([Duration(1), Type.Array(Duration(1), { minItems: 1, maxItems: 100 })]),
+        /** How many refusals in a window are tolerated first. Default 0. */
+        after: Optional(Whole(0))
+      })
+    ])
+  ),
   /** Count and report, but never refuse or delay. */
   shadow: Optional(Type.Boolean()),
   onStoreError: Optional(onStoreError)
@@ -76,7 +96,14 @@ export const limiter = Type.Object({
   name: Optional(name)
 })
 
+export const rate = Type.Object({
+  /** This partition's window and refill, in place of the policy's. Required where that is a function of the request. */
+  timeWindow: Optional(fixedWindow),
+  refill: Optional(Whole(1))
+})
+
 export const acquire = Type.Object({
+  ...rate.properties,
   cost: Optional(Type.Unsafe<number>(Type.Unknown())),
   /** This partition's limit, in place of the policy's. Required where that is a function of the request. */
   max: Optional(Whole(0)),
@@ -89,6 +116,36 @@ export const update = Type.Object({
   max: Optional(Whole(0)),
   timeWindow: Optional(Duration(1)),
   refill: Optional(Whole(1))
+})
+
+const changes = Type.Object({
+  /** `0` shuts the caller out. */
+  max: Optional(Whole(0)),
+  /** Multiplies the max and the refill that the policy would give. */
+  scale: Optional(
+    Type.Unsafe<number | string>(Type.Number({ description: 'a number from 0 to 1000000', minimum: 0, maximum: 1e6 }))
+  ),
+  refill: Optional(Whole(1)),
+  shadow: Optional(Type.Boolean()),
+  note: Optional(Type.String({ maxLength: 500 }))
+})
+
+export const target = Type.Object({ key: Optional(Type.Unknown()) })
+
+export const override = Type.Object({
+  ...target.properties,
+  ...changes.properties,
+  /** It ends after this long. Default: never. */
+  for: Optional(Duration(1))
+})
+
+export const storedOverride = Type.Object({
+  ...changes.properties,
+  policy: Type.String(),
+  space: Optional(Whole(0, 3)),
+  key: Optional(Type.String()),
+  createdAt: Whole(0),
+  expiresAt: Optional(Whole(0))
 })
 
 export const duration = Type.Object({ duration: Duration(0) })
@@ -140,6 +197,7 @@ export type AlgorithmOptions<Default extends AlgorithmName = 'fixed-window'> = E
 >
 export type StoreErrorMode = Static<typeof onStoreError>
 export type AcquireOptions = Static<typeof acquire>
+export type OverrideChanges = Omit<Static<typeof override>, 'key'>
 export type LimiterChanges = Static<typeof update>
 export type MemoryStoreOptions = Static<typeof memoryStore>
 export type RemoteStoreOptions = Static<typeof remoteStore>

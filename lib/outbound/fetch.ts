@@ -18,6 +18,7 @@ export function fetchThrough(
   options: Clean<CallOptions>,
   settle?: Settle
 ): Promise<Response> {
+  if (request.isLocal) return request.send(request.signal, false)
   const signals = [request.signal, options.signal].filter((source) => source !== undefined)
   const signal = signals.length > 1 ? AbortSignal.any(signals) : signals[0]
   const retries = request.isOneShot ? 0 : scheduler.retries
@@ -50,7 +51,8 @@ export function fetchWith(
   const fixedCost = typeof cost === 'function' ? undefined : scheduler.limits.readCost(cost)
   return async (input, init) => {
     const request = new FrozenRequest(input, init, scheduler.place)
-    if (typeof cost !== 'function') return fetchThrough(scheduler, request, { ...options, cost: fixedCost }, settle)
+    if (typeof cost !== 'function' || request.isLocal)
+      return fetchThrough(scheduler, request, { ...options, cost: fixedCost }, settle)
     const copy = request.copy()
     const estimate = await cost(copy)
     copy.body?.cancel().catch(ignore)

@@ -22,6 +22,11 @@ export class FrozenRequest {
     this.#request = new Request(input, init?.signal ? withoutSignal(init) : init)
   }
 
+  /** A `data:` or `blob:` URL reaches no provider. SDKs fetch such URLs to see what their `fetch` can do. */
+  get isLocal(): boolean {
+    return /^(data|blob):/.test(this.#request.url)
+  }
+
   /** A copy whose body can be read. Only before the first `send`. */
   copy(): Request {
     return this.#request.clone()

@@ -106,7 +106,7 @@ export class Job implements Call {
   /** The provider's last refusal. Its body stays readable until the job has to wait, or runs again. */
   throttledBy: unknown = undefined
   readonly #work: (lease: Lease) => unknown
-  readonly #cost: Cost
+  readonly cost: Cost
 
   constructor(
     limits: Limits,
@@ -115,7 +115,7 @@ export class Job implements Call {
     options: Clean<CallOptions>,
     hooks: JobHooks
   ) {
-    this.#cost = limits.readCost(options.cost)
+    this.cost = limits.readCost(options.cost)
     this.#work = work
     this.priority = options.priority ?? 0
     this.isReturning = hooks.isReturning ?? false
@@ -149,7 +149,7 @@ export class Job implements Call {
 
   renew(): Claims {
     this.pausesSeen = this.limits.pauses.count
-    return this.limits.claims(this.key, this.#cost, this.outer?.lendsTo(this) ? this.outer.job : undefined)
+    return this.limits.claims(this.key, this.cost, this.outer?.lendsTo(this) ? this.outer.job : undefined)
   }
 
   surrender(): Claims {

@@ -103,10 +103,16 @@ export class Limits {
   }
 
   /** A call that is inside `lender` needs none of the concurrency permits that the lender has. */
-  claims(key: string | undefined, cost: Cost, lender: { key: string | undefined } | undefined): PolicyClaim[] {
+  claims(
+    key: string | undefined,
+    cost: Cost,
+    lender: { key: string | undefined; cost: Cost } | undefined
+  ): PolicyClaim[] {
     const claims = this.#limits.map(({ name, isShared, policy }) => {
       const isLent = lender !== undefined && policy.isConcurrency && (isShared || lender.key === key)
-      const permits = isLent ? 0 : typeof cost === 'object' ? cost[name ?? ''] : cost
+      const permitsOf = (each: Cost): number =>
+        (typeof each === 'object' ? each[name ?? ''] : each) ?? policy.spec.cost ?? 1
+      const permits = Math.max(0, permitsOf(cost) - (isLent ? permitsOf(lender.cost) : 0))
       return isShared ? policy.claim(Space.everyone, '', permits) : policy.claim(spaceOf(key), key ?? '', permits)
     })
     if (this.#spreads) this.#addSpacing(claims)
@@ -164,11 +170,12 @@ function findPredecessors(
   const unclaimed = new Set(olds)
   const claim = (index: number, fits: (old: Limit) => boolean): Limit | undefined => {
     const { name, algorithm, timeWindow, partitionBy } = specs[index]!
-    const calendar = typeof timeWindow === 'object' ? timeWindow.calendar : undefined
+    const calendar = typeof timeWindow === 'object' ? timeWindow.period : undefined
     for (const old of unclaimed) {
       const { rule } = old.policy
       if (old.isShared !== (partitionBy === 'none')) continue
-      if (old.name !== name || rule.algorithm !== algorithm || rule.calendar !== calendar || !fits(old)) continue
+      if (old.name !== name || rule.algorithm !== algorithm || rule.calendar?.period !== calendar || !fits(old))
+        continue
       unclaimed.delete(old)
       return old
     }

@@ -89,7 +89,8 @@ function ietfWaits(value: string | undefined): (number | undefined)[] {
 }
 
 function timeUntil(name: string, headers: HeaderMap): number | undefined {
-  const value = headers.get(name) ?? ''
+  // A proxy may have added the header a second time.
+  const value = (headers.get(name) ?? '').replace(/^([\d.]+)(, ?\1)+$/, '$1')
   if (DURATION.test(value)) {
     const parts = value.match(/[\d.]+[a-z]+/g)!.map((part) => parseDuration(part) ?? Infinity)
     return parts.reduce((sum, part) => sum + part)

@@ -1,17 +1,15 @@
 import type { FastifyRequest } from 'fastify'
-import type { Locate } from '../engine/limiter.js'
+import type { Locate } from '../engine/control/policy-control.js'
 import type { PolicyClaim } from '../engine/policy.js'
-import { InvalidKey } from '../options/errors.js'
-import { readKey, Space } from '../options/key.js'
+import { InvalidKey, InvalidOption } from '../options/errors.js'
+import { isDigest, readKey, readLimiterKey, Space } from '../options/key.js'
+import { type Rate, readRate } from '../options/limit.js'
 import { isRecord, readAmount } from '../options/validate.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import { addressMatcher, addressNormaliser, NO_ADDRESS } from './address.js'
 import type { Diagnostics } from './diagnostics.js'
 import type { Settings } from './options.js'
 import { hasFunctions, type RoutePolicy } from './route-policy.js'
-
-/** A partition of a route's policy: a user, an address, or what its `partitionBy` function returns. */
-export type PartitionKey = string | number | { user: string | number } | { ip: string } | undefined
 
 /** Who a request is from, and so which partition pays for it. */
 export class Callers {
@@ -78,14 +76,15 @@ export class Callers {
     }[isCustom ? 'custom' : partitionBy]
 
     return (key) => {
-      if (isCustom && !isRecord(key)) return { space: Space.custom, key: readKey(key, place, 'the key') }
+      if (isCustom && (!isRecord(key) || isDigest(key)))
+        return { space: Space.custom, key: readLimiterKey(key, place, 'the key') }
       const field = isRecord(key) ? Object.keys(key).join() : undefined
       const { user, ip } = isRecord(key) ? key : ({} as Record<string, unknown>)
       if (partitionBy === 'none' && (key === undefined || field === 'user' || field === 'ip')) {
         return { space: Space.everyone, key: '' }
       }
       if (field === 'user' && partitionBy === 'identity') {
-        return { space: Space.user, key: readKey(user, place, 'user') }
+        return { space: Space.user, key: readLimiterKey(user, place, 'user') }
       }
       if (field !== 'ip' || typeof ip !== 'string') throw new InvalidKey(place, expected)
       // request.rateLimitAddress is a subnet for IPv6.
@@ -108,7 +107,10 @@ export class Callers {
         andThen(policy.max ?? max!(request), (limit) =>
           andThen(typeof cost === 'function' ? cost(request) : cost, (permits) => {
             const ownMax = policy.max === undefined ? readAmount(limit, place, 'max') : undefined
-            return this.#locate(routePolicy, request, key, ownMax, readAmount(permits, place, 'cost'), isAnswered)
+            const ownCost = readAmount(permits, place, 'cost')
+            return andThen(rateOf(routePolicy, request), (rate) =>
+              this.#locate(routePolicy, request, key, ownMax, ownCost, isAnswered, rate)
+            )
           })
         )
       )
@@ -121,17 +123,20 @@ export class Callers {
     key: unknown,
     max: number | undefined,
     cost: number,
-    isAnswered: boolean
+    isAnswered: boolean,
+    rate?: Rate
   ): PolicyClaim {
     const { place } = policy
-    if (partitionBy === 'none') return policy.claim(Space.everyone, '', cost, max)
-    if (key !== undefined) return policy.claim(Space.custom, readKey(key, place, "partitionBy's result"), cost, max)
+    if (partitionBy === 'none') return policy.claim(Space.everyone, '', cost, max, rate)
+    if (key !== undefined)
+      return policy.claim(Space.custom, readKey(key, place, "partitionBy's result"), cost, max, rate)
     // An `identify` that fails without a user must not make a 401 free.
     if (partitionBy === 'identity' && (!isAnswered || this.isIdentified(request))) {
       const identity = this.#identify === undefined ? idOf(this.#userOf(request), place) : this.#identify(request)
-      if (!isNobody(identity)) return policy.claim(Space.user, readKey(identity, place, 'the identity'), cost, max)
+      if (!isNobody(identity))
+        return policy.claim(Space.user, readKey(identity, place, 'the identity'), cost, max, rate)
     }
-    return policy.claim(Space.address, this.addressOf(request), cost, max)
+    return policy.claim(Space.address, this.addressOf(request), cost, max, rate)
   }
 
   #userOf(request: FastifyRequest): unknown {
@@ -158,4 +163,16 @@ function idOf(user: unknown, place: string): unknown {
   if (!isNobody(id)) return id
   if (!isNobody(sub)) return sub
   throw new InvalidKey(place, 'request.user has neither id nor sub. Pass identify: (request) => id to the plugin')
+}
+
+function rateOf({ policy, rate }: RoutePolicy, request: FastifyRequest): MaybePromise<Rate | undefined> {
+  if (rate === undefined) return undefined
+  return andThen(rate.timeWindow?.(request), (timeWindow) =>
+    andThen(rate.refill?.(request), (refill) => {
+      const given = { timeWindow, refill }
+      const missing = policy.spec.byCall!.find((name) => given[name] === undefined)
+      if (missing !== undefined) throw new InvalidOption(policy.place, `the ${missing} function returned undefined`)
+      return readRate(given, policy.spec, policy.place)
+    })
+  )
 }

@@ -1,7 +1,7 @@
 import type { FastifyReply } from 'fastify'
-import { windowEnd } from '../algorithms/fixed-window.js'
 import type { Rule } from '../algorithms/rule.js'
 import { type Charge, type Charges, leadOf } from '../engine/charge.js'
+import { periodAt } from '../options/calendar.js'
 import type { Internals } from './fastify-internals.js'
 import type { Settings } from './options.js'
 import { policyOf } from './route-policy.js'
@@ -45,7 +45,7 @@ export class QuotaHeaders {
     const { retryAfterMs } = lead
     if (retryAfterMs !== undefined) headers['retry-after'] = `${seconds(retryAfterMs)}`
     if (lead.refuses && !lead.isCounted) return
-    const isPlain = lead.isCounted && policyOf(lead).shows === 'first'
+    const isPlain = isReported(lead) && policyOf(lead).shows === 'first'
     const shown = isPlain ? lead : chargeToShow(charges)
     if (shown === undefined) return
 
@@ -104,7 +104,7 @@ export class QuotaHeaders {
 
   #quotaOf({ policy, claim: { rule, max } }: Charge): { name: string; text: string } {
     let quota = this.#quotas.get(rule)
-    if (quota?.max !== max || rule.calendar === 'month') {
+    if (quota?.max !== max || rule.calendar !== undefined) {
       const name = quota?.name ?? JSON.stringify(policy.name.toWellFormed().replace(/[^ -$&-~]+/gu, encodeURIComponent))
       const unit = policy.isConcurrency
         ? 'qu="concurrent-requests"'
@@ -117,7 +117,7 @@ export class QuotaHeaders {
 }
 
 function isReported(charge: Charge): boolean {
-  return charge.isCounted && policyOf(charge).shows !== 'never'
+  return charge.isCounted && !charge.claim.rule.shadow && policyOf(charge).shows !== 'never'
 }
 
 /** The one charge that three headers can show. A guard or a concurrency limit is not what a customer calls a quota. */
@@ -133,7 +133,7 @@ function structured(integer: number): number {
 
 /** The time in which `max` permits are earned. */
 function quotaPeriodMs(rule: Rule, max: number): number {
-  if (rule.calendar !== 'month') return rule.refill > 0 ? (rule.windowMs * max) / rule.refill : rule.windowMs
-  const today = new Date()
-  return windowEnd(rule, today.getTime()) - Date.UTC(today.getUTCFullYear(), today.getUTCMonth())
+  if (rule.calendar === undefined) return rule.refill > 0 ? (rule.windowMs * max) / rule.refill : rule.windowMs
+  const { start, end } = periodAt(rule.calendar, Date.now())
+  return end - start
 }

@@ -55,7 +55,7 @@ export class Plan {
     const watchers = possible.filter((each) => this.dependsOnCaller(each) || each.policy.count === 'unauthenticated')
     const watchesFrom = picks ? Stage.onRequest : Math.min(...watchers.map(({ policy }) => policy.stage))
     for (const stage of signInStages) if (stage >= watchesFrom) stages.add(stage)
-    this.stages = [...stages].sort()
+    this.stages = [...stages].toSorted()
     this.lastStage = this.stages.at(-1)
     this.watchesCaller = watchesFrom < Infinity && (this.hasOnRequestHooks || hooked.length > 0)
 

@@ -1,5 +1,6 @@
 import type { FastifyInstance, FastifyPluginAsync, FastifyRequest } from 'fastify'
 import fastifyPlugin from 'fastify-plugin'
+import { logRefusals } from '../listeners/refusal-log.js'
 import { startEngine } from '../listeners/start-engine.js'
 import { Callers } from './callers.js'
 import { checkInHandler } from './check-in-handler.js'
@@ -13,6 +14,7 @@ import { Refusals } from './refusal.js'
 import { Registry } from './registry.js'
 import { claimScope } from './scope.js'
 import { Selections } from './selections.js'
+import { usageOf } from './usage.js'
 
 async function register(app: FastifyInstance, options: RateLimitOptions): Promise<void> {
   const siblings = claimScope(app)
@@ -21,6 +23,7 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
   const hasEarlierRoutes = !app.printRoutes().includes('(empty tree)')
   const internals = new Internals(app)
   const engine = startEngine(settings, app.log)
+  logRefusals(engine, app.log)
   const diagnostics = new Diagnostics(app)
   const callers = new Callers(settings, diagnostics)
   const registry = new Registry(engine, settings, callers, siblings)
@@ -49,6 +52,21 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
     const policies = await selections.inHandler(selection, internals.contextOf(this), this)
     return checkInHandler(policies, hooks.visitInHandler(this), this, services)
   })
+  app.decorateRequest('rateLimitUsage', async function (this: FastifyRequest, names?: string | readonly string[]) {
+    if (names !== undefined)
+      return usageOf(
+        [...new Set([names].flat())].map((name) => registry.findAny(name, 'rateLimitUsage')),
+        this,
+        callers
+      )
+    const plan = visitOf(this)?.plan
+    const policies = (await plan?.pick?.(this)) ?? plan?.policies ?? []
+    return usageOf(
+      policies.filter(({ policy }) => !policy.isShadow),
+      this,
+      callers
+    )
+  })
 
   app.addHook('onRoute', (route) => selections.noteRoute(route))
   const entryHook: Hook = function fastifyRatePolicies(request, reply, done) {
@@ -66,6 +84,7 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
     selections.compileAll(settings)
     if (!hasEarlierRoutes) selections.reportIfEmpty()
     await engine.store.check?.()
+    await engine.control.loading
   })
   app.addHook('preClose', async () => registry.closeQueues())
   app.addHook('onClose', async () => {

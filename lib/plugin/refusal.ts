@@ -17,6 +17,7 @@ interface KnownBody {
   waitSeconds: number
   statusCode: number
   reason: unknown
+  policy: string
   text: string
 }
 
@@ -46,7 +47,7 @@ export class Refusals {
   }
 
   errorOf(lead: Charge): CodedError {
-    return Object.assign(new RateLimited(explain(lead)), { statusCode: this.#statusOf(lead) })
+    return Object.assign(new RateLimited(explain(lead)), { statusCode: this.#statusOf(lead), policy: lead.policy.name })
   }
 
   #statusOf(lead: Charge): number {
@@ -78,13 +79,19 @@ export class Refusals {
 
   /** Nearly every refusal has the body of an earlier one. Keeping them takes a fifth off the "Refused" row of the benchmark. */
   #jsonBody(statusCode: number, lead: Charge): string {
-    const { retryAfterMs } = lead
+    const { retryAfterMs, reason } = lead
+    const policy = lead.policy.name
     const waitSeconds = retryAfterMs === undefined ? -1 : seconds(retryAfterMs)
     const known = this.#bodies[waitSeconds & (KNOWN_BODIES - 1)]
-    if (known?.waitSeconds === waitSeconds && known.statusCode === statusCode && known.reason === lead.reason)
+    if (
+      known?.waitSeconds === waitSeconds &&
+      known.statusCode === statusCode &&
+      known.reason === reason &&
+      known.policy === policy
+    )
       return known.text
-    const text = JSON.stringify({ statusCode, code: CODE, error: titleOf(statusCode), message: explain(lead) })
-    this.#bodies[waitSeconds & (KNOWN_BODIES - 1)] = { waitSeconds, statusCode, reason: lead.reason, text }
+    const text = JSON.stringify({ statusCode, code: CODE, error: titleOf(statusCode), message: explain(lead), policy })
+    this.#bodies[waitSeconds & (KNOWN_BODIES - 1)] = { waitSeconds, statusCode, reason, policy, text }
     return text
   }
 
@@ -108,9 +115,10 @@ function titleOf(status: number): string {
   return STATUS_CODES[status] ?? 'Error'
 }
 
-function explain({ reason, retryAfterMs }: Charge): string {
+function explain({ claim, reason, retryAfterMs }: Charge): string {
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked right now'
   if (reason === 'closed') return 'The server is shutting down'
+  if (claim.max === 0) return 'The rate limit allows no requests'
   if (reason === 'too-costly') return 'The request costs more than the rate limit allows'
   if (retryAfterMs === undefined) return 'Too many requests at once'
   const wait = seconds(retryAfterMs)

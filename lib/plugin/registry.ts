@@ -1,22 +1,37 @@
 import { hash } from 'node:crypto'
+import type { Static } from 'typebox'
 import type { Engine } from '../engine/engine.js'
 import { type Limiter, PolicyLimiter } from '../engine/limiter.js'
 import type { Policy, PolicyStats } from '../engine/policy.js'
+import { TopCallers } from '../listeners/top-callers.js'
 import { InvalidOption, InvalidSetup, show, UnknownName } from '../options/errors.js'
+import { type PartitionKey, publicKey } from '../options/key.js'
 import { isRecord, validate } from '../options/validate.js'
 import { named as throttleSchema } from '../outbound/schemas.js'
 import { ScheduledThrottle, type Throttle } from '../outbound/throttle.js'
-import type { Callers, PartitionKey } from './callers.js'
+import type { Callers } from './callers.js'
 import type { PolicyName, Settings } from './options.js'
 import { type PolicySettings, RequestPolicy, type RoutePolicy, readPolicy, routePolicy } from './route-policy.js'
-import type { PolicyOptions } from './schemas.js'
+import { type PolicyOptions, top as topSchema } from './schemas.js'
+
+/** Estimates, over the last few minutes and all replicas. */
+export interface TopCaller {
+  readonly key: PartitionKey
+  readonly allowed: number
+  readonly refused: number
+}
+
+/** The plugin's `default` and `global` go by those names, if they are inline. */
+type KnownName = PolicyName | 'default' | 'global'
 
 /** `app.rateLimits` */
 export interface RateLimits {
   /** Adds a policy, from any plugin, before `ready`. */
   define(name: PolicyName, policy: PolicyOptions): void
   /** The limiter behind a policy, on the counters that its routes use. */
-  limiter(name: PolicyName): Limiter<PartitionKey>
+  limiter(name: KnownName): Limiter<PartitionKey>
+  /** The callers who use a policy most, or whom it refuses most. */
+  top(name: KnownName, options?: Static<typeof topSchema>): Promise<TopCaller[]>
   /** The one throttle of that name in `throttles`. */
   throttle(name: string): Throttle
   /** This process's tallies, by policy. */
@@ -30,13 +45,17 @@ const MOST_POLICIES_IN_HANDLERS = 10_000
 export class Registry implements RateLimits {
   readonly named = new Map<string, RoutePolicy>()
   isSealed = false
+  #isClosed = false
   readonly #policies: Policy[] = []
   readonly #inHandlers = new Map<string, RequestPolicy>()
+  /** Named and inline ones. */
+  readonly #all = new Map<string, RoutePolicy>()
   readonly #limiters = new Map<string, PolicyLimiter>()
   readonly #throttles = new Map<string, ScheduledThrottle>()
   readonly #engine: Engine
   readonly #settings: Settings
   readonly #callers: Callers
+  readonly #topCallers: TopCallers
   /** Keeps apart the inline policies of registrations in sibling scopes. */
   readonly #inlinePath: string
 
@@ -44,6 +63,7 @@ export class Registry implements RateLimits {
     this.#engine = engine
     this.#settings = settings
     this.#callers = callers
+    this.#topCallers = new TopCallers(engine)
     this.#inlinePath = siblings === 0 ? 'inline' : `inline ${siblings + 1}`
     for (const [name, policy] of Object.entries(settings.policies ?? {})) this.define(name, policy)
     for (const [name, options] of Object.entries(settings.throttles ?? {})) {
@@ -66,11 +86,23 @@ export class Registry implements RateLimits {
     const settings = readPolicy(options, place, this.#settings)
     const named = routePolicy(this.#add(name, [name], place, settings), settings)
     this.named.set(name, named)
-    this.#limiters.set(name, new PolicyLimiter(named.policy, place, this.#callers.locator(named), false))
+    this.#all.set(name, named)
   }
 
   limiter(name: string): Limiter<PartitionKey> {
-    return lookUp(this.#limiters, name, 'policy', 'rateLimits.limiter')
+    if (!this.#limiters.has(name)) {
+      const found = this.findAny(name, 'rateLimits.limiter')
+      this.#limiters.set(name, new PolicyLimiter(found.policy, found.policy.place, this.#callers.locator(found), false))
+      if (this.#isClosed) this.#limiters.get(name)!.close()
+    }
+    return this.#limiters.get(name)!
+  }
+
+  async top(name: string, options: Static<typeof topSchema> = {}): Promise<TopCaller[]> {
+    const { policy } = this.findAny(name, 'rateLimits.top')
+    const { by = 'allowed', limit = 10 } = validate(topSchema, options, policy.place)
+    const callers = await this.#topCallers.top(name, by, limit)
+    return callers.map(({ space, key, allowed, refused }) => ({ key: publicKey(space, key), allowed, refused }))
   }
 
   throttle(name: string): Throttle {
@@ -85,11 +117,17 @@ export class Registry implements RateLimits {
     return lookUp(this.named, name, 'policy', place)
   }
 
+  /** Like `find`, but an inline policy will do too. */
+  findAny(name: string, place: string): RoutePolicy {
+    return lookUp(this.#all, name, 'policy', place)
+  }
+
   /** An inline policy goes by where it is written, which is the same in every process. */
   defineInline(place: string, options: unknown): RoutePolicy {
     const name = this.named.has(place) ? `${place} (inline)` : place
     const settings = this.#readInline(place, options)
-    return routePolicy(this.#add(name, [this.#inlinePath, place], place, settings), settings)
+    this.#all.set(name, routePolicy(this.#add(name, [this.#inlinePath, place], place, settings), settings))
+    return this.#all.get(name)!
   }
 
   /** A handler writes its inline policy anew on each call, so it goes by its route and its options. */
@@ -128,6 +166,7 @@ export class Registry implements RateLimits {
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true
     await Promise.all([...this.#limiters.values(), ...this.#throttles.values()].map((each) => each.close()))
   }
 }
@@ -135,5 +174,5 @@ export class Registry implements RateLimits {
 function lookUp<T>(entries: ReadonlyMap<string, T>, name: string, kind: string, place: string): T {
   const entry = entries.get(name)
   if (entry !== undefined) return entry
-  throw new UnknownName(place, kind, show(name), [...entries.keys()].join(', ') || 'none')
+  throw new UnknownName(place, kind, show(name), [...entries.keys()].slice(0, 50).join(', ') || 'none')
 }

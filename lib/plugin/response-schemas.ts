@@ -6,7 +6,8 @@ export const refusalSchema = {
     statusCode: { type: 'integer' },
     code: { type: 'string' },
     error: { type: 'string' },
-    message: { type: 'string' }
+    message: { type: 'string' },
+    policy: { type: 'string' }
   },
   required: ['statusCode', 'error', 'message']
 } as const

@@ -3,8 +3,8 @@ import { ruleId } from '../algorithms/rule.js'
 import type { Engine } from '../engine/engine.js'
 import { Policy } from '../engine/policy.js'
 import { InvalidOption } from '../options/errors.js'
-import { type Shape, validateLimit } from '../options/limit.js'
-import type { Clean } from '../options/validate.js'
+import { type Rate, type Shape, validateLimit } from '../options/limit.js'
+import { type Clean, isRecord } from '../options/validate.js'
 import { POLICY_HINTS, refuseKeyParameter, type Settings } from './options.js'
 import type { Counts, OfRequest, OnRejected } from './schemas.js'
 import * as schemas from './schemas.js'
@@ -16,7 +16,11 @@ export type Stage = (typeof Stage)[keyof typeof Stage]
 export type AmountOption = number | OfRequest<unknown>
 
 type Validated = Clean<Static<typeof schemas.policy>> & Shape
-export type PolicySettings = Validated & Required<Pick<Validated, 'count' | 'partitionBy' | 'hook'>>
+export type PolicySettings = Validated &
+  Required<Pick<Validated, 'count' | 'partitionBy' | 'hook'>> & { rate?: RateFunctions }
+
+/** A window and a refill that are functions of the request. */
+type RateFunctions = Partial<Record<keyof Rate, OfRequest<unknown>>>
 
 /** A policy of the plugin, with what is needed of it once a request has been checked. */
 export class RequestPolicy extends Policy {
@@ -39,6 +43,7 @@ export class RequestPolicy extends Policy {
       ...settings,
       max: typeof max === 'number' ? max : undefined,
       cost: typeof cost === 'number' ? cost : undefined,
+      byCall: settings.rate && (Object.keys(settings.rate) as (keyof Rate)[]),
       holdsUntil: count === 'all' ? undefined : 'outcome'
     })
     this.place = place
@@ -46,7 +51,7 @@ export class RequestPolicy extends Policy {
     this.count = count
     this.isGuard = isGuard(count)
     this.isByIdentity = settings.partitionBy === 'identity'
-    this.shows = this.isShadow || settings.headers === false ? 'never' : this.rule.holds ? 'last' : 'first'
+    this.shows = settings.headers === false ? 'never' : this.rule.holds ? 'last' : 'first'
     this.statusCode = settings.statusCode
     this.onRejected = settings.onRejected
   }
@@ -58,6 +63,7 @@ export interface RoutePolicy {
   readonly partitionBy: 'identity' | 'ip' | 'none' | OfRequest<unknown>
   /** Used while the policy has no fixed max. */
   readonly max: OfRequest<unknown> | undefined
+  readonly rate: RateFunctions | undefined
   readonly cost: AmountOption
   readonly skip: OfRequest<unknown> | undefined
   /** `cost` is the selection's. */
@@ -66,7 +72,22 @@ export interface RoutePolicy {
 
 /** Validates a policy's options, and fills in the defaults that depend on each other. */
 export function readPolicy(options: unknown, place: string, plugin: Settings): PolicySettings {
-  const spec = validateLimit(schemas.policy, options, place, POLICY_HINTS)
+  const functions = Object.entries(isRecord(options) ? options : {}).filter(
+    ([name, value]) => (name === 'timeWindow' || name === 'refill') && typeof value === 'function'
+  )
+  // Stand-ins for them show whether the algorithm has such an option at all.
+  const standIns = Object.fromEntries(functions.map(([name]) => [name, 1]))
+  const spec = validateLimit(
+    schemas.policy,
+    isRecord(options) ? { ...options, ...standIns } : options,
+    place,
+    POLICY_HINTS
+  )
+  for (const [name, value] of functions) {
+    refuseKeyParameter(value, name, place)
+    Reflect.deleteProperty(spec, name)
+  }
+  const rate = functions.length > 0 ? Object.fromEntries(functions) : undefined
   const { count = 'all', onStoreError = plugin.onStoreError } = spec
   refuseKeyParameter(spec.max, 'max', place)
   const partitionBy = spec.partitionBy ?? (isGuard(count) || spec.hook === 'beforeAuth' ? 'ip' : 'identity')
@@ -75,14 +96,23 @@ export function readPolicy(options: unknown, place: string, plugin: Settings): P
     const cause = hook === 'beforeAuth' ? "hook: 'beforeAuth' runs" : "count: 'unauthenticated' counts"
     throw new InvalidOption(place, `${cause} before anyone is identified. Write partitionBy: 'ip'`)
   }
+  if (count !== 'all' && typeof spec.block === 'object' && spec.block.after) {
+    throw new InvalidOption(
+      place,
+      'block.after does not go with count, where the block starts once max outcomes have counted'
+    )
+  }
   if (spec.algorithm === 'concurrency' && count !== 'all') {
     throw new InvalidOption(place, "count does not belong to algorithm: 'concurrency', whose permits always return")
   }
-  return { ...spec, count, onStoreError, partitionBy, hook }
+  return { ...spec, count, onStoreError, partitionBy, hook, rate }
 }
 
-export function routePolicy(policy: RequestPolicy, { partitionBy, max, cost = 1, skip }: PolicySettings): RoutePolicy {
-  return { policy, partitionBy, max: typeof max === 'function' ? max : undefined, cost, skip, hasOwnCost: false }
+export function routePolicy(
+  policy: RequestPolicy,
+  { partitionBy, max, rate, cost = 1, skip }: PolicySettings
+): RoutePolicy {
+  return { policy, partitionBy, max: typeof max === 'function' ? max : undefined, rate, cost, skip, hasOwnCost: false }
 }
 
 /** Every policy on the plugin's engine that a request can be charged under is one of ours. */
@@ -91,8 +121,8 @@ export function policyOf({ policy }: { policy: Policy }): RequestPolicy {
 }
 
 /** Any of these may read `request.user`, and may be async. */
-export function hasFunctions({ partitionBy, max, skip, cost }: RoutePolicy): boolean {
-  return skip !== undefined || max !== undefined || typeof cost !== 'number' || typeof partitionBy !== 'string'
+export function hasFunctions({ partitionBy, max, rate, skip, cost }: RoutePolicy): boolean {
+  return (skip ?? max ?? rate) !== undefined || typeof cost !== 'number' || typeof partitionBy !== 'string'
 }
 
 function isGuard(count: unknown): boolean {

@@ -5,8 +5,8 @@ import { Callback, CheckedElsewhere, Whole } from '../options/schema-kinds.js'
 import {
   type AlgorithmName,
   type AlgorithmOptions,
-  algorithms,
   behaviour,
+  fixedWindow,
   onStoreError,
   services
 } from '../options/schemas.js'
@@ -58,7 +58,7 @@ export const plugin = Type.Object({
   ...services.properties,
   /** With `timeWindow`, short for `default: { max, timeWindow }`. Inline policies that leave one out take it from here. */
   max: Optional(amount),
-  timeWindow: Optional(algorithms['fixed-window'].properties.timeWindow),
+  timeWindow: Optional(Union([fixedWindow, Callback<OfRequest<Static<typeof fixedWindow>>>()])),
   policies: Optional(dictionary),
   throttles: Optional(dictionary),
   global: Optional(CheckedElsewhere<unknown>()),
@@ -83,7 +83,21 @@ export const plugin = Type.Object({
   onStoreError: Optional(onStoreError)
 })
 
-export type PolicyOptions = AlgorithmOptions &
+export const top = Type.Object({
+  /** Default `'allowed'`. */
+  by: Optional(Enum(['allowed', 'refused'])),
+  /** Default 10. */
+  limit: Optional(Whole(1, 100))
+})
+
+/** On a route, the window and the refill may be functions of the request too. */
+type OrFunctions<Options> = {
+  [Name in keyof Options]: Name extends 'timeWindow' | 'refill'
+    ? Options[Name] | ([Options[Name]] extends [undefined] ? never : OfRequest<NonNullable<Options[Name]>>)
+    : Options[Name]
+}
+
+export type PolicyOptions = OrFunctions<AlgorithmOptions> &
   Static<typeof policy> & { global?: never; policy?: never } & (
     | { algorithm?: Exclude<AlgorithmName, 'concurrency'> }
     | { algorithm: 'concurrency'; count?: 'all' }

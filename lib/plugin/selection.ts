@@ -62,7 +62,8 @@ function merge(policies: readonly RoutePolicy[]): RoutePolicy[] {
     if (earlier === undefined) merged.push(later)
     else if (later.hasOwnCost) merged[merged.indexOf(earlier)] = later
   }
-  return merged
+  // A copy has none of the spare room that push left, and a plan keeps it for good.
+  return merged.slice()
 }
 
 function picker(pick: (request: FastifyRequest) => unknown, place: string, registry: Registry): Selector {

@@ -38,7 +38,7 @@ export class Work {
     else if (this.#attempts.push(new Attempt(charge, this.#reply)) === 1) {
       onStatus(this.#reply, (status) => this.onStatus(status))
     }
-    if (!policy.isShadow) {
+    if (!charge.claim.rule.shadow) {
       this.#isEnforced = true
       if (this.#handler === 'waiting' && !this.#isOver) this.#limitUpload(policy.maxHoldMs)
     }

@@ -2,6 +2,7 @@ import { channel } from 'node:diagnostics_channel'
 import type { Claim, Operation, Result } from '../algorithms/operation.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
 import type { Unsubscribe } from '../support/shared-listener.js'
+import type { Board } from './board.js'
 
 export type StoreEvent =
   | { state: 'down'; error: Error }
@@ -25,6 +26,8 @@ export interface Store {
   check?(): Promise<void>
   /** Callers are waiting for this partition, so it must not be dropped to make room. */
   pin?(claim: Claim): Unsubscribe
+  /** For overrides and top callers. */
+  readonly board?: Board
   stats?(): StoreStats
 }
 

@@ -81,3 +81,22 @@ export class LoopClock {
     return this.#elapsedMs + Math.min(performance.now() - this.#tickedAt, 2 * this.#tickMs)
   }
 }
+
+/** A timer that does not keep its owner from being collected. */
+export function weakTimer<Owner extends object>(owner: Owner, callback: (owner: Owner) => void): Timer {
+  const reference = new WeakRef(owner)
+  return new Timer(() => {
+    const alive = reference.deref()
+    if (alive !== undefined) callback(alive)
+  })
+}
+
+/** Resolves with undefined if the promise takes longer. */
+export function within<T>(timeoutMs: number, promise: PromiseLike<T> | T): Promise<T | undefined> {
+  return new Promise((resolve, reject) => {
+    const deadline = new Timer(() => resolve(undefined), true).start(timeoutMs)
+    Promise.resolve(promise)
+      .then(resolve, reject)
+      .then(() => deadline.stop())
+  })
+}

@@ -40,7 +40,9 @@ function scenarios({ window, amount, wait }, mayHold) {
   const rule = record({
     shape,
     holds: fc.constantFrom(false, false, mayHold),
-    shadow: fc.constantFrom(false, false, true)
+    shadow: fc.constantFrom(false, false, true),
+    tolerated: fc.constantFrom(0, 0, 2),
+    blockLadder: fc.constantFrom(undefined, [300, 900])
   })
   const claim = record({
     key: fc.constantFrom('a', 'a', 'b'),
@@ -51,7 +53,9 @@ function scenarios({ window, amount, wait }, mayHold) {
   })
   const step = record({
     waitMs: wait,
-    action: fc.constantFrom(...'take take take take take peek credit credit charge block reset'.split(' ')),
+    action: fc.constantFrom(
+      ...'take take take take take peek credit credit charge block offend unblock forgive reset'.split(' ')
+    ),
     claims: fc.array(claim, { minLength: 1, maxLength: 2 }),
     holder: record({ id: fc.constantFrom(1, 2), leaseMs: fc.constant(500) }),
     pick: fc.nat(),
@@ -85,8 +89,8 @@ function player(store, rules) {
       }
       return comparable(all.flat())
     }
-    if (action === 'block' || action === 'reset') {
-      return store.run({ kind: action, claims: [claims[0]], amount: amount % 1000 })
+    if (['block', 'offend', 'unblock', 'forgive', 'reset'].includes(action)) {
+      return store.run({ kind: action, claims: [{ ...claims[0], blockMs: 300 }], amount: amount % 1000 })
     }
     const [{ claim, receipt } = {}] = granted.splice(pick % granted.length, 1)
     if (claim === undefined) return []
@@ -96,10 +100,10 @@ function player(store, rules) {
 }
 
 /** A rule, and the same after an update of its window. */
-function rulesOf({ shape, holds, shadow }) {
+function rulesOf({ shape, ...traits }) {
   const id = ruleId([randomUUID()], shape)
   const updated = { ...shape, timeWindow: shape.timeWindow * 3 }
-  return [shape, updated].map((each) => compileRule(id, each, { holds, shadow, queued: true }))
+  return [shape, updated].map((each) => compileRule(id, each, { ...traits, queued: true }))
 }
 
 function twinsAgree(clock, clocked, arbitrary, numRuns) {

@@ -9,7 +9,7 @@ const passes = async (limiter, count) =>
 
 await test('a lease reports, and a refusal is a value', async (t, { store, advance }) => {
   const limiter = make(store, { max: 2, timeWindow: '1m' })
-  const base = { policy: 'test', max: 2, retryAfterMs: undefined, reason: undefined }
+  const base = { policy: 'test', key: '7', max: 2, used: 2, retryAfterMs: undefined, reason: undefined }
   t.strictSame(
     { ...(await limiter.acquire(7, { cost: '2' })) },
     { ...base, allowed: true, remaining: 0, resetMs: 60_000 }

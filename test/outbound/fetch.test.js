@@ -119,6 +119,12 @@ await t.test('arguments that fetch refuses are refused alike, and spend no permi
   t.has(throttle.stats(), { allowed: 0 })
 })
 
+await t.test('a data: URL spends no permit', async (t) => {
+  const throttle = newThrottle()
+  t.equal(await (await throttle.fetchWith({ cost: t.fail })('data:,hello')).text(), 'hello')
+  t.has(throttle.stats(), { allowed: 0 })
+})
+
 const readings = {
   async "a clone's fields"(response) {
     const { url, status, statusText, ok, redirected, type, headers } = response.clone().clone()

@@ -11,6 +11,7 @@ t.test('a refusal names its wait', async (t) => {
   const cases = [
     [{ 'retry-after': '20' }, 20_000],
     [{ 'retry-after': '2.0' }, 2000],
+    [{ 'retry-after': '30, 30' }, 30_000],
     [{ 'retry-after': 'Sat, 02 Jan 2027 12:00:07 GMT' }, 7000],
     [{ 'retry-after': 'Saturday, 02-Jan-27 12:00:07 GMT' }, 7000],
     [{ 'retry-after': 'Sat Jan  2 12:00:07 2027' }, 7000],

@@ -53,6 +53,13 @@ await test('a call that starts after the outer one has ended needs a permit of i
   t.equal(await late.opened, 100)
 })
 
+await test('an outer call of cost 0 has no permit to lend', async (t, { store, advance }) => {
+  const throttle = make(store, [slots(1)])
+  const starts = Promise.all(times(3, () => throttle.schedule(() => throttle.schedule(() => after(100)), { cost: 0 })))
+  await advance(400)
+  t.same(await starts, [0, 100, 200])
+})
+
 await test('a throttled inner call is retried by one of the two only', async (t, { store, advance }) => {
   const throttle = make(store, [slots(1)])
   let tries = 0

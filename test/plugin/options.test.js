@@ -20,7 +20,7 @@ t.test('a bad policy stops start-up, and the error names the place, the option a
     [{ max: 1, timeWindow: 'soon' }, /timeWindow .* 'soon'/],
     [{ max: 1, timeWindow: 0 }, /timeWindow .* 0/],
     [{ max: 1, timeWindow: '1M' }, /minutes or months/],
-    [{ max: 1, timeWindow: { calendar: 'week' } }, /timeWindow.calendar .* 'week'/],
+    [{ max: 1, timeWindow: { calendar: 'year' } }, /timeWindow.calendar .* 'year'/],
     [perMinute(1, { timewindow: 5 }), /unknown option 'timewindow'/],
     [perMinute(1, { algorithm: 'leaky' }), /algorithm .* 'leaky'/],
     [perMinute(1, { refill: 2 }), /'refill'.*token-bucket/],

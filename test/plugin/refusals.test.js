@@ -22,7 +22,8 @@ await test('Retry-After is the longest true wait, and absent where none helps', 
     statusCode: 429,
     code: 'FST_RATE_LIMITED',
     error: 'Too Many Requests',
-    message: 'Rate limit exceeded, retry in 15 seconds'
+    message: 'Rate limit exceeded, retry in 15 seconds',
+    policy: 'GET /'
   })
   t.has(await app.inject('/never'), { statusCode: 429, headers: { 'retry-after': undefined } })
   await advance(14_000)

@@ -26,6 +26,16 @@ const MOST_WAITERS = 1_000_000
 /** The queues that have waiters, by store and name. Those of one name share counters, and so wake each other. */
 const busyQueues = new WeakMap<Store, Map<string, Set<Queue>>>()
 
+/** Waiters see a change of the overrides at once. */
+function watchOverrides({ store, control }: Engine): Map<string, Set<Queue>> {
+  const byName = new Map<string, Set<Queue>>()
+  busyQueues.set(store, byName)
+  control.events.on('changed', () => {
+    for (const queue of [...byName.values()].flatMap((queues) => [...queues])) queue.revise()
+  })
+  return byName
+}
+
 /** Permits may have come free in the claim's partition. */
 export function wakeQueues(store: Store, name: string, claim: Claim): void {
   const queues = busyQueues.get(store)?.get(name)
@@ -129,9 +139,8 @@ export class Queue implements LineOwner, QueueStatus {
 
   #markBusy(): void {
     const { store } = this.engine
-    const byName = busyQueues.get(store) ?? new Map<string, Set<Queue>>()
-    const queues = byName.get(this.name) ?? new Set()
-    busyQueues.set(store, byName.set(this.name, queues.add(this)))
+    const byName = busyQueues.get(store) ?? watchOverrides(this.engine)
+    byName.set(this.name, (byName.get(this.name) ?? new Set()).add(this))
   }
 
   #markIdle(): void {

@@ -1,5 +1,6 @@
 // Takes with worked answers.
 import assert from 'node:assert/strict'
+import { readCalendar } from '../../options/calendar.js'
 import { DAY_MS } from '../../options/duration.js'
 import { Space } from '../../options/key.js'
 import type { Shape } from '../../options/limit.js'
@@ -29,7 +30,7 @@ function timeline(name: string, shape: Shape, rows: [number, Asked, Expected][])
 
 function calendar(period: 'hour' | 'day', lengthMs: number): ConformanceCheck {
   const run = async ({ store, advance }: Harness): Promise<void> => {
-    const rule = newRule({ algorithm: 'fixed-window', timeWindow: { calendar: period } })
+    const rule = newRule({ algorithm: 'fixed-window', timeWindow: readCalendar({ calendar: period }, 'conformance') })
     const { at, emptyMs } = (await take(store, rule, { cost: 3 }, { verdict: 'allowed' })).receipt
     assert.equal((at + emptyMs) % lengthMs, 0, 'the clock must be in epoch milliseconds')
     await advance(emptyMs - 1)

@@ -6,7 +6,9 @@ import * as schemas from '../../options/schemas.js'
 import { validate } from '../../options/validate.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
 import { monotonicMs } from '../../support/timers.js'
+import type { Board } from '../board.js'
 import { type Store, type StoreEvent, StoreEvents, type StoreStats } from '../store.js'
+import { MemoryBoard } from './memory-board.js'
 import type { Table } from './table.js'
 import { type Clocks, Tables } from './tables.js'
 
@@ -32,6 +34,7 @@ function clocksOf(clock: () => number): Clocks {
 
 export class MemoryStore implements Store {
   readonly shared = false
+  readonly board: Board
   readonly #events: StoreEvents | undefined
   readonly #maxKeys: number
   readonly #clocks: Clocks
@@ -42,6 +45,7 @@ export class MemoryStore implements Store {
     this.#events = events
     this.#maxKeys = maxKeys
     this.#clocks = clocks
+    this.board = new MemoryBoard(clocks.calendar)
     this.#tables = new Tables(clocks)
   }
 
@@ -88,12 +92,12 @@ export class MemoryStore implements Store {
   #runSeveral(operation: Operation): readonly Result[] {
     const { claims } = operation
     const now = this.#clocks.elapsed()
-    const calendarNow = claims.some(({ rule }) => rule.calendar !== undefined) ? this.#clocks.calendar() : now
+    const calendarNow = claims.some(({ rule }) => rule.isOnWallClock) ? this.#clocks.calendar() : now
     const places: { table: Table; slot: number | undefined; time: number }[] = []
     const states = claims.map((claim) => {
       const table = this.#tables.of(claim)
       const slot = table.keys.get(claim.key)
-      const time = claim.rule.calendar === undefined ? now : calendarNow
+      const time = claim.rule.isOnWallClock ? calendarNow : now
       places.push({ table, slot, time })
       return table.load(slot, emptyState(), time)
     })

@@ -9,10 +9,11 @@ export class Recency {
   size = 0
   round = 0
   /** How many keys were last used in each recent round. The oldest of these also counts all that came before. */
-  readonly #counts = new Array<number>(ROUNDS_KEPT).fill(0)
+  #counts: number[] = []
 
   /** Counts a key that is used now, and returns its round. */
   add(): number {
+    if (this.#counts.length === 0) this.#counts = new Array<number>(ROUNDS_KEPT).fill(0)
     if (this.#counts[this.round % ROUNDS_KEPT]! > this.size >> 3) this.#startRound()
     this.#counts[this.round % ROUNDS_KEPT]!++
     this.size++

@@ -90,7 +90,7 @@ export class Slots {
     scratch.expiresAt = expiresAt
     scratch.blockedUntil = scratch.setAt = scratch.credited = scratch.carryWindowMs = 0
     scratch.log = hasLog ? (extra ?? [scratch.stamp, scratch.used]) : undefined
-    scratch.holds = undefined
+    scratch.holds = scratch.offences = undefined
     return scratch
   }
 
@@ -130,7 +130,8 @@ export class Slots {
 
 function isOrdinary(state: State, now: number): boolean {
   const { used, held } = state
-  if (state.blockedUntil > now || state.holds !== undefined || (used > 0 && held > 0)) return false
+  if (state.blockedUntil > now || state.holds !== undefined || state.offences !== undefined || (used > 0 && held > 0))
+    return false
   return used + held < WORD_LIMIT && state.carry < WORD_LIMIT && state.credited === 0 && state.carryWindowMs === 0
 }
 

@@ -1,6 +1,6 @@
 import type { Claim } from '../../algorithms/operation.js'
 import type { Rule } from '../../algorithms/rule.js'
-import { Timer } from '../../support/timers.js'
+import { weakTimer } from '../../support/timers.js'
 import { evict } from './eviction.js'
 import { Slots } from './slots.js'
 import { type Shelf, Table } from './table.js'
@@ -28,18 +28,14 @@ export class Tables implements Shelf {
   #all: Table[] = []
   #lastRule: Rule | undefined
   #lastTables: (Table | undefined)[] = []
-  readonly #timer = Tables.#sweepTimer(new WeakRef(this))
+  readonly #timer = weakTimer<Tables>(this, Tables.#sweepOnTimer)
   #sweep: Generator<void, void> | undefined
   #sweptAt = -Infinity
   /** The timer is off, or set for the far expiry of the keys that it knew of. */
   #isAsleep = true
 
-  /** The timer must not keep an abandoned store alive. */
-  static #sweepTimer(tables: WeakRef<Tables>): Timer {
-    return new Timer(() => {
-      const alive = tables.deref()
-      if (alive !== undefined) alive.#onTimer()
-    })
+  static #sweepOnTimer(tables: Tables): void {
+    tables.#onTimer()
   }
 
   constructor(clocks: Clocks) {
@@ -79,8 +75,8 @@ export class Tables implements Shelf {
     return tables
   }
 
-  #addTable({ algorithm, calendar }: Rule): Table {
-    const clock = calendar === undefined ? this.#clocks.elapsed : this.#clocks.calendar
+  #addTable({ algorithm, isOnWallClock }: Rule): Table {
+    const clock = isOnWallClock ? this.#clocks.calendar : this.#clocks.elapsed
     const table = new Table(this, algorithm === 'sliding-window', clock)
     this.#all.push(table)
     this.onSooner()

@@ -18,6 +18,12 @@ end
 for index = 1, #claims - 1 do
   local claim = claims[index]
   if claim.algorithm then claim.algorithm = need(claim.algorithm) end
+  -- A calendar comes as the boundaries of a few periods. If our time is not among them, the sender tries again.
+  local boundaries = claim.boundaries
+  if boundaries then
+    if now < boundaries[1] or now >= boundaries[3] then return redis.error_reply(string.format('CLOCK %d', now)) end
+    claim.periodEnd = now < boundaries[2] and boundaries[2] or boundaries[3]
+  end
 end
 
 local states, windowEnds = {}, {}
@@ -85,9 +91,7 @@ for at = 1, #steps, 3 do
     local key, change, amount, receipt = steps[at + 1], unpack(amendments[amendmentCount])
     if change == 'reset' then
       states[key] = read(false)
-    elseif change == 'block' then
-      block(states[key], amount, now)
-    else
+    elseif not command(states[key], claims[steps[at + 2]], change, amount, now) then
       answer(states[key], ALLOWED, amend(states[key], claims[steps[at + 2]], change, amount, receipt, now))
     end
   end

@@ -11,6 +11,7 @@ import {
   type Verdict
 } from '../../algorithms/operation.js'
 import { isConcurrency, type Rule } from '../../algorithms/rule.js'
+import { type Calendar, periodAt } from '../../options/calendar.js'
 import type { Keys } from './keys.js'
 
 /** Indexes are sent as ASCII characters, which Lua reads far faster than JSON. */
@@ -22,6 +23,8 @@ export const Sequence = { none: 0, readOnly: -1 } as const
 const Step = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
 const VERDICTS: readonly Verdict[] = ['allowed', 'limit', 'blocked', 'too-costly']
 
+const CLOCK_SLACK_MS = 15_000
+
 const encodedRules = new WeakMap<Rule, string>()
 
 /** Operations that go to Redis in one script call. Keys and equal claims are each sent once, and named by index. */
@@ -29,6 +32,8 @@ export class ScriptBatch {
   readonly keys: string[] = []
   readonly #operations: readonly Operation[]
   readonly #names: Keys
+  /** Redis's time, as far as we know it. */
+  readonly #now: number
   readonly #keyIndexes = new Map<string, number>()
   /** The last claim that was sent for each rule. */
   readonly #latest = new Map<Rule, { claim: Claim; index: number }>()
@@ -38,9 +43,10 @@ export class ScriptBatch {
   readonly #claims: string[] = []
   readonly #amendments: string[] = []
 
-  constructor(operations: readonly Operation[], names: Keys) {
+  constructor(operations: readonly Operation[], names: Keys, now: number) {
     this.#operations = operations
     this.#names = names
+    this.#now = now
     let repeats = 0
     for (let index = 0; index < operations.length; index++) {
       const operation = operations[index]!
@@ -95,7 +101,7 @@ export class ScriptBatch {
   #indexOfClaim(claim: Claim): number {
     const known = this.#latest.get(claim.rule)
     if (known !== undefined && asksTheSame(known.claim, claim)) return known.index
-    const index = this.#claims.push(encodeClaim(claim))
+    const index = this.#claims.push(encodeClaim(claim, this.#now))
     this.#latest.set(claim.rule, { claim, index })
     return index
   }
@@ -124,7 +130,7 @@ class Reply {
     const waitMs = this.#number()
     const emptyMs = this.#number()
     const remaining = blockedMs > 0 ? 0 : Math.max(0, max - used - held)
-    return { verdict, used, remaining, waitMs, emptyMs, blockedMs, at: this.#at, generation, credited }
+    return { verdict, used, held, remaining, waitMs, emptyMs, blockedMs, at: this.#at, generation, credited }
   }
 
   #number(): number {
@@ -134,14 +140,14 @@ class Reply {
   }
 }
 
-/** Not for buckets, where each take changes the reset time. */
+/** Not for buckets, where each take changes the reset time, nor where each refusal is counted. */
 function isSameTake(operation: Operation, before: Operation): boolean {
   const claim = operation.claims[0]!
   const other = before.claims[0]!
   if (claim.key !== other.key || claim.space !== other.space || !asksTheSame(claim, other)) return false
   const areTakes = operation.kind === 'take' && before.kind === 'take'
   const areAlone = operation.claims.length === 1 && before.claims.length === 1
-  return areTakes && areAlone && claim.cost > 0 && claim.rule.algorithm !== 'token-bucket'
+  return areTakes && areAlone && claim.cost > 0 && claim.rule.tolerated === 0 && claim.rule.algorithm !== 'token-bucket'
 }
 
 /** Undefined for the first repeat that is refused, which has a result of its own in the reply. */
@@ -150,7 +156,19 @@ function repeatOf({ rule, cost }: Claim, before: Result, followsRepeat: boolean)
   if (before.remaining < cost) return undefined
   const { verdict, waitMs, emptyMs, blockedMs, at, generation, credited } = before
   const used = rule.holds ? before.used : before.used + cost
-  return { verdict, used, remaining: before.remaining - cost, waitMs, emptyMs, blockedMs, at, generation, credited }
+  const held = rule.holds ? before.held + cost : before.held
+  return {
+    verdict,
+    used,
+    held,
+    remaining: before.remaining - cost,
+    waitMs,
+    emptyMs,
+    blockedMs,
+    at,
+    generation,
+    credited
+  }
 }
 
 function encodeAmendment({ kind, amount, receipt }: Amendment): string {
@@ -159,25 +177,34 @@ function encodeAmendment({ kind, amount, receipt }: Amendment): string {
   return JSON.stringify([kind, amount, { used, emptyMs, at, generation, credited, fastestRefill }])
 }
 
-function encodeClaim(claim: Claim): string {
+function encodeClaim(claim: Claim, now: number): string {
   const { rule, max, cost, ahead, blockMs, holder } = claim
   let fields = `"max":${max},"cost":${cost},`
   if (neverFits(claim)) fields += '"neverFits":true,'
+  if (rule.calendar !== undefined) fields += `"boundaries":[${boundariesAround(rule.calendar, now)}],`
   if (ahead > 0) fields += `"ahead":${ahead},`
   if (blockMs > 0) fields += `"blockMs":${blockMs},`
   if (holder !== undefined) fields += `"holder":{"id":${holder.id},"leaseMs":${holder.leaseMs}},`
   return `{${fields}${encodeRule(rule)}},`
 }
 
+/** Those of this period, and near its edge those of its neighbour too. */
+function boundariesAround(calendar: Calendar, now: number): number[] {
+  const { start, end } = periodAt(calendar, now)
+  if (now - start < CLOCK_SLACK_MS) return [periodAt(calendar, start - 1).start, start, end]
+  return [start, end, end - now < CLOCK_SLACK_MS ? periodAt(calendar, end).end : end]
+}
+
 /** The fields that the rule's algorithm reads. One that is off is left out, which Lua reads as nil. */
 function encodeRule(rule: Rule): string {
   let text = encodedRules.get(rule)
   if (text === undefined) {
-    const { algorithm, windowMs, idWindowMs, calendar, segmentMs, refill, stepped, shadow } = rule
+    const { algorithm, windowMs, idWindowMs, tolerated, blockLadder, segmentMs, refill, stepped, shadow } = rule
     const fields = {
       algorithm: !isConcurrency(rule) && algorithm,
       windowMs,
-      calendar,
+      tolerated: tolerated > 0 && tolerated,
+      blockLadder,
       shadow,
       ...(algorithm === 'sliding-window' && { segmentMs }),
       ...(algorithm === 'token-bucket' && { refill, stepped, idWindowMs: idWindowMs > 0 && idWindowMs })

@@ -4,13 +4,15 @@ import { StoreMisconfigured } from '../../options/errors.js'
 import type { Connection } from './connection.js'
 import { checkSource } from './script.js'
 
+export const LACKS_RIGHT = /NOPERM|ACL failure|can't (run this command|access at least one)|has no permissions/i
+
 const MISTAKES: readonly [RegExp, string][] = [
   [
     /WRONGPASS|NOAUTH|invalid password|without any password/i,
     'Redis did not accept the credentials. Give the client the right user name and password'
   ],
   [
-    /NOPERM|ACL failure|can't (run this command|access at least one)|has no permissions/i,
+    LACKS_RIGHT,
     'the Redis user lacks a permission. It needs the right to the keys under the prefix, and +eval +evalsha +time +mget +set +setrange +del'
   ],
   [/^MOVED /, 'Redis is a cluster of several nodes, but the client is a plain one. Use a cluster client'],

@@ -56,6 +56,21 @@ export function connect(client: unknown): Connection {
   throw new InvalidClient(`expected an ioredis, iovalkey or node-redis 5+ client, but got ${showType(client)}${advice}`)
 }
 
+/** NOSCRIPT means that nothing ran, so it is safe to send the call again with the script. */
+export function runScript(
+  connection: Connection,
+  { sha, source }: { sha: string; source: string },
+  keys: string[],
+  args: string[],
+  onProgress: () => void
+): Promise<Buffer> {
+  return connection.evalSha(sha, keys, args).catch((error: Error) => {
+    if (!error.message.startsWith('NOSCRIPT')) throw error
+    onProgress()
+    return connection.evalSource(source, keys, args)
+  })
+}
+
 function untilReady(client: EventEmitter, onConnect: () => void): Promise<unknown> {
   client.once('connect', onConnect)
   return once(client, 'ready').finally(() => client.off('connect', onConnect))

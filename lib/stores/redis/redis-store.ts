@@ -3,14 +3,16 @@ import type { Claim, Operation, Result } from '../../algorithms/operation.js'
 import { InvalidOption } from '../../options/errors.js'
 import * as schemas from '../../options/schemas.js'
 import { validate } from '../../options/validate.js'
+import type { Board } from '../board.js'
 import type { Backend, BatchContext } from '../remote/backend.js'
 import { runInParts } from '../remote/in-parts.js'
 import { RemoteStore } from '../remote/remote-store.js'
 import { type Store, StoreEvents } from '../store.js'
 import { MOST_CLAIMS, ScriptBatch, Sequence } from './batch.js'
 import { checkSetUp } from './check.js'
-import { type Connection, connect, type RedisClient } from './connection.js'
+import { type Connection, connect, type RedisClient, runScript } from './connection.js'
 import { defeatsTags, Keys, TAGS, tagOf } from './keys.js'
+import { RedisBoard } from './redis-board.js'
 import { sha, source } from './script.js'
 
 type Results = readonly (readonly Result[])[]
@@ -29,6 +31,7 @@ export function redisStore(client: RedisClient, options: schemas.RedisStoreOptio
 class RedisBackend implements Backend {
   readonly batchSize = MOST_CLAIMS
   readonly maxBatches = 256
+  readonly board: Board
   readonly #connection: Connection
   readonly #keys: Keys
   readonly #events: StoreEvents
@@ -40,11 +43,14 @@ class RedisBackend implements Backend {
   /** A script's keys must share a tag. A clustered database behind one endpoint says so only when it is tried. */
   #hasSlots: boolean
   #hasWorked = false
+  /** How far Redis's clock is ahead of ours, once that has been enough to matter to a calendar. */
+  #clockAheadMs = 0
   readonly #checks = new Map<number, Promise<void>>()
 
   constructor(connection: Connection, keys: Keys, events: StoreEvents) {
     this.#connection = connection
     this.#keys = keys
+    this.board = new RedisBoard(connection, keys)
     this.#events = events
     this.#hasSlots = connection.isCluster
   }
@@ -101,15 +107,17 @@ class RedisBackend implements Backend {
     replyKey: string | undefined,
     context: BatchContext
   ): Promise<Results> {
-    const batch = new ScriptBatch(operations, this.#keys)
+    const batch = new ScriptBatch(operations, this.#keys, Date.now() + this.#clockAheadMs)
     if (replyKey !== undefined) batch.keys.push(replyKey)
     const args = batch.args(sequence)
     try {
-      return batch.decode(await this.#connection.evalSha(sha, batch.keys, args))
+      return batch.decode(await runScript(this.#connection, { sha, source }, batch.keys, args, context.onProgress))
     } catch (error) {
-      if (!(error as Error).message.startsWith('NOSCRIPT')) throw error
+      const [code, time] = (error as Error).message.split(' ')
+      if (code !== 'CLOCK') throw error
+      this.#clockAheadMs = Number(time) - Date.now()
       context.onProgress()
-      return batch.decode(await this.#connection.evalSource(source, batch.keys, args))
+      return this.#runScript(operations, sequence, replyKey, context)
     }
   }
 

@@ -6,7 +6,7 @@ function read(path: string): string {
 }
 
 /** Redis runs a script's every definition on every call, so these are defined only when needed. */
-const modules = ['fixed-window', 'sliding-window', 'token-bucket', 'holds'].map(
+const modules = ['fixed-window', 'sliding-window', 'token-bucket', 'holds', 'offences'].map(
   (name) => `if name == '${name}' then\n${read(`../../algorithms/${name}`)}end`
 )
 
@@ -19,5 +19,8 @@ export const source: string = [
 ].join('\n')
 
 export const sha: string = createHash('sha1').update(source).digest('hex')
+
+export const boardSource: string = read('board')
+export const boardSha: string = createHash('sha1').update(boardSource).digest('hex')
 
 export const checkSource: string = read('check')

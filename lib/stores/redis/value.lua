@@ -11,7 +11,7 @@ local function read(value)
         blockedUntil = 0, held = 0, storedUsed = used
       }
       if #value == HEAD_SIZE then return state, stamp == expiresAt and stamp end
-      local isValid, blockedUntil, counted, held, log, holds, setAt, credited, carryWindowMs =
+      local isValid, blockedUntil, counted, held, log, holds, setAt, credited, carryWindowMs, offences =
         pcall(cmsgpack.unpack, value:sub(HEAD_SIZE + 1))
       if isValid and (log == false or type(log) == 'table') and (holds == false or type(holds) == 'table') then
         state.blockedUntil, state.held = blockedUntil, held
@@ -21,6 +21,7 @@ local function read(value)
         if setAt then state.setAt = setAt end
         if credited then state.credited = credited end
         if carryWindowMs then state.carryWindowMs = carryWindowMs end
+        if offences then state.offences = offences end
         return state, false
       end
     end
@@ -33,11 +34,11 @@ local lastExpiry, lastExpiryText
 local function write(key, state, stored, storedEnd)
   local expiresAt = state.expiresAt
   if expiresAt <= now then return stored and call('DEL', key) end
-  local isSet = state.held > 0 or state.blockedUntil > now
+  local isSet = state.held > 0 or state.blockedUntil > now or state.offences
 
   -- Within a fixed window only the count changes, and writing that alone takes a third of the time.
   -- A generation that this batch began is above `microseconds`.
-  if expiresAt == storedEnd and state.stamp == storedEnd and state.generation <= microseconds and not isSet then
+  if expiresAt == storedEnd and state.stamp == storedEnd and state.generation <= microseconds and not isSet and not state.credited then
     return state.used ~= state.storedUsed and call('SETRANGE', key, '4', pack('<d', state.used))
   end
 
@@ -45,7 +46,8 @@ local function write(key, state, stored, storedEnd)
   if isSet or state.log or state.counted or state.credited or state.carryWindowMs then
     value = value .. cmsgpack.pack(
       state.blockedUntil, state.counted or false, state.held, state.log or false, state.holds or false,
-      isSet and state.setAt or false, state.credited or false, state.carryWindowMs or false
+      isSet and state.setAt or false, state.credited or false, state.carryWindowMs or false,
+      state.offences or false
     )
   end
   if value == stored then return end

@@ -1,4 +1,5 @@
 import type { Claim, Operation, Result } from '../../algorithms/operation.js'
+import type { Board } from '../board.js'
 
 /** What a backend knows of the batch that it runs. */
 export interface BatchContext {
@@ -14,6 +15,8 @@ export interface Backend {
    * Resolves with the results of each. With no operations it must still fail if a write would.
    */
   run(operations: readonly Operation[], context: BatchContext): Promise<readonly (readonly Result[])[]>
+  /** For overrides and top callers. */
+  readonly board?: Board
   /** The most claims in one batch, and so in one call. Default 127. */
   readonly batchSize?: number
   /** The most batches that may run at once on a shard. Default 1, which keeps their order on any database. */

@@ -63,7 +63,8 @@ export class RefusalCache {
 /** A refusal that only time, or an amendment, can end. One that held permits have a part in ends with their release. */
 function isLasting(claim: Claim, { verdict, used, waitMs }: Result): boolean {
   if (!refuses(claim, verdict) || waitMs <= 0 || claim.rule.queued) return false
-  return verdict === 'blocked' || used + claim.cost > claim.max
+  // Where refusals lead to a block, the store must count each.
+  return verdict === 'blocked' || (claim.blockMs === 0 && used + claim.cost > claim.max)
 }
 
 function stillAnswers({ claim: known, result }: Entry, claim: Claim, ageMs: number): boolean {

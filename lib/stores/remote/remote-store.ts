@@ -1,6 +1,7 @@
 import {
   type Amendment,
   type Claim,
+  isCommand,
   isGranted,
   isQuestion,
   type Operation,
@@ -8,12 +9,14 @@ import {
   type Result,
   UNCOUNTED
 } from '../../algorithms/operation.js'
+import { periodAt } from '../../options/calendar.js'
 import { InvalidOption, StoreMisconfigured } from '../../options/errors.js'
 import * as schemas from '../../options/schemas.js'
 import { type Clean, validate } from '../../options/validate.js'
 import { ignore, type MaybePromise } from '../../support/maybe-promise.js'
 import type { Unsubscribe } from '../../support/shared-listener.js'
-import { Timer } from '../../support/timers.js'
+import { within } from '../../support/timers.js'
+import type { Board } from '../board.js'
 import { type Store, type StoreEvent, StoreEvents } from '../store.js'
 import type { Backend } from './backend.js'
 import { Fallback } from './fallback.js'
@@ -34,6 +37,7 @@ export function remoteStore(backend: Backend, options: schemas.RemoteStoreOption
 
 export class RemoteStore implements Store {
   readonly shared = true
+  readonly board: Board | undefined
   readonly #backend: Backend
   readonly #timeoutMs: number
   readonly #events: StoreEvents
@@ -45,6 +49,7 @@ export class RemoteStore implements Store {
   constructor(backend: Backend, options: Clean<schemas.RemoteStoreOptions>, events: StoreEvents) {
     const { timeout = 250, leaseTime = 30_000, maxKeys } = options
     this.#backend = backend
+    this.board = backend.board
     this.#timeoutMs = timeout
     this.#events = events
     this.#holders = new Holders(leaseTime, (renewal) => this.#shardOf(renewal.claims[0]).send(renewal))
@@ -63,16 +68,10 @@ export class RemoteStore implements Store {
   }
 
   async check(): Promise<void> {
-    let patience: Timer | undefined
-    const timeUp = new Promise<void>((resolve) => {
-      patience = new Timer(resolve, true).start(CHECK_MS)
-    })
     try {
-      await Promise.race([this.#backend.run([], { shard: 0, onProgress: ignore }), timeUp])
+      await within(CHECK_MS, this.#backend.run([], { shard: 0, onProgress: ignore }))
     } catch (error) {
       if (error instanceof StoreMisconfigured) throw error
-    } finally {
-      patience?.stop()
     }
   }
 
@@ -118,16 +117,20 @@ export class RemoteStore implements Store {
     })
   }
 
-  /** The server hears later of the blocks and holds that this starts. `named` are the claims with their holders. */
+  /** The server hears later of the blocks and holds that this starts, and of what calendar quotas serve. `named` are the claims with their holders. */
   async #askInOutage(question: Question, named: readonly Claim[]): Promise<readonly Result[]> {
     const shard = this.#shardOf(named[0]!)
     if (shard.isReadable) this.#fallback.catchUp(question.claims, await shard.read(question.claims))
     const results = this.#fallback.answer(question)
+    const granted = isGranted(question, results)
     for (const [index, claim] of question.claims.entries()) {
-      const hasStartedBlock = claim.blockMs > 0 && results[index]!.blockedMs === claim.blockMs
-      if (hasStartedBlock) shard.send({ kind: 'block', claims: [claim], amount: claim.blockMs })
+      const { verdict, blockedMs } = results[index]!
+      const hasStartedBlock = claim.blockMs > 0 && (claim.rule.blockLadder ?? [claim.blockMs]).includes(blockedMs)
+      if (hasStartedBlock) shard.send({ kind: 'block', claims: [claim], amount: blockedMs })
+      if (granted && !claim.rule.holds && (verdict === 'allowed' || verdict === 'unchecked'))
+        shard.owe(claim, claim.cost)
     }
-    return isGranted(question, results) ? this.#noteHolds(named, results) : results
+    return granted ? this.#noteHolds(named, results) : results
   }
 
   #withHolders({ kind, claims }: Question): Question {
@@ -149,8 +152,13 @@ export class RemoteStore implements Store {
   #amend(amendment: Amendment): Promise<readonly Result[]> {
     const { kind, claims, receipt } = amendment
     const [claim] = claims
-    if (kind === 'credit' && receipt!.isLocal) return Promise.resolve(this.#fallback.amend(amendment))
-    if (kind === 'block' || kind === 'reset') this.#fallback.amend(amendment)
+    if (kind === 'credit' && receipt!.isLocal) {
+      const { calendar } = claim.rule
+      if (calendar && receipt!.at >= periodAt(calendar, Date.now()).start)
+        this.#shardOf(claim).owe(claim, -amendment.amount)
+      return Promise.resolve(this.#fallback.amend(amendment))
+    }
+    if (kind === 'block' || kind === 'unblock' || kind === 'reset') this.#fallback.amend(amendment)
     if (kind === 'reset' && claim.rule.holds) this.#holders.forget(claim)
     const holder = kind === 'release' ? receipt!.holder : undefined
     if (holder !== undefined && this.#holders.remove(claim, holder)) this.#fallback.release(claim)
@@ -164,13 +172,14 @@ export class RemoteStore implements Store {
         resolve: (results) => {
           onAnswer()
           // Once more, as the answers to earlier questions have overwritten it meanwhile.
-          if (kind === 'block' || kind === 'reset') this.#fallback.amend(amendment)
+          if (isCommand(kind)) this.#fallback.amend(amendment)
           else this.#fallback.remember(amendment, results, false)
           resolve(results)
         },
         reject: (outage) => {
           onAnswer()
           if (kind === 'charge' || kind === 'release') this.#fallback.amend({ ...amendment, kind: 'charge' })
+          if (kind === 'offend') this.#fallback.amend(amendment)
           reject(outage)
         }
       })

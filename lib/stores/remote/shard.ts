@@ -68,6 +68,12 @@ export class Shard {
     this.submit({ operation, resolve: ignore, reject: ignore })
   }
 
+  /** A calendar quota is billed, so the server hears later of what it served in an outage. A refund is negative. */
+  owe(claim: Claim, permits: number): void {
+    this.#kept.owe(claim, permits)
+    if (this.outage === undefined) this.#sendKept()
+  }
+
   /** In an outage: the server is there, and may still say what other processes have counted. */
   get isReadable(): boolean {
     return this.#refusesWrites && this.#backend.read !== undefined && this.#reader?.outage === undefined

@@ -1,0 +1,34 @@
+import { hash } from 'node:crypto'
+import type { Engine } from '../engine/engine.js'
+import { Space } from '../options/key.js'
+import { monotonicMs } from '../support/timers.js'
+
+const PERIOD_MS = 60_000
+const MOST_LINES = 60
+
+interface InfoLogger {
+  readonly level?: string
+  info(fields: object, message: string): void
+}
+
+/** Logs each caller's first refusal by a policy in a minute, and at most MOST_LINES of those. */
+export function logRefusals({ events }: Engine, logger: InfoLogger): void {
+  // Fastify's logger has no level when it is off. Any other can be turned up while it runs.
+  if (logger.level === undefined) return
+  const logged = new Set<string>()
+  let periodEndsAt = 0
+  events.on('refused', ({ policy, reason, retryAfterMs, shadow, key }, claim) => {
+    const now = monotonicMs()
+    if (now >= periodEndsAt) {
+      logged.clear()
+      periodEndsAt = now + PERIOD_MS
+    }
+    const id = `${policy} ${claim.space} ${claim.key}`
+    if (logged.size === MOST_LINES || logged.has(id)) return
+    logged.add(id)
+    // A custom key may be a secret.
+    const caller = claim.space === Space.custom ? { fingerprint: hash('sha256', claim.key).slice(0, 12) } : key
+    const message = shadow ? 'A shadow policy would have refused a request' : 'A rate limit refused a request'
+    logger.info({ code: 'FST_RATE_LIMITED', policy, caller, reason, retryAfterMs, shadow }, message)
+  })
+}
