@@ -3,7 +3,7 @@ import fastifyRateLimit from '@fastify/rate-limit'
 import Fastify from 'fastify'
 import rateLimitPlugin, { redisStore } from 'fastify-rate-policies'
 import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible'
-import { connectRedis, PLENTY, shapeOf } from './inputs.js'
+import { connectRedis, keyStyles, PLENTY, shapeOf } from './inputs.js'
 
 const REFUSAL =
   '{"statusCode":429,"code":"FST_RATE_LIMITED","error":"Too Many Requests","message":"Rate limit exceeded"}'
@@ -21,6 +21,12 @@ function refuse(reply, max, waitMs) {
   reply.code(429).type('application/json; charset=utf-8').send(REFUSAL)
 }
 
+async function addOverrides({ rateLimits }, firstCaller) {
+  const limiter = rateLimits.limiter(Object.keys(rateLimits.stats())[0])
+  for (let caller = firstCaller; caller < firstCaller + 10_000; caller++)
+    await limiter.override({ key: { ip: keyStyles.ipv4(caller) }, max: 2 * PLENTY })
+}
+
 const libraries = {
   bare: () => ({}),
 
@@ -33,7 +39,7 @@ const libraries = {
   // A refusal alone, with no limiter.
   refusal: (_app, { max }) => ({ onRequest: (_request, reply, _done) => refuse(reply, max, 3_599_000) }),
 
-  async ours(app, { max, client, prefix, feature, hook, algorithm = 'fixed-window', limits = 1 }) {
+  async ours(app, { max, client, prefix, feature, hook, algorithm = 'fixed-window', limits = 1, overridesFrom }) {
     const policy = {
       ...shapeOf(algorithm, max),
       hook,
@@ -50,6 +56,7 @@ const libraries = {
     if (feature === 'metrics')
       options.meter = new (await import('@opentelemetry/sdk-metrics')).MeterProvider().getMeter('bench')
     await app.register(rateLimitPlugin, options)
+    if (overridesFrom !== undefined) app.addHook('onReady', () => addOverrides(app, overridesFrom))
     return { config: { rateLimit: feature === 'unlimited' ? false : Array(limits).fill(policy) } }
   },
 

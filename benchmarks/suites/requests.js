@@ -58,7 +58,9 @@ const FEATURES = [
   ["count: 'succeeded'", { feature: 'count' }],
   ['A queue, not in use', { feature: 'queue' }],
   ['IETF headers', { feature: 'ietf' }, [FASTIFY]],
-  ['Metrics on', { feature: 'metrics' }]
+  ['Metrics on', { feature: 'metrics' }],
+  ['10,000 overrides, of other callers', { overridesFrom: 10_000 }],
+  ['10,000 overrides, one for each caller', { overridesFrom: 0 }]
 ]
 
 /** Every other feature of a route, beside the peers that have it. */

@@ -68,3 +68,17 @@ await test('under @fastify/autoload, the wrapper starts with shared options and 
   app.register(async (scope) => scope.get('/', ok))
   t.same(await statuses(app, 2), [200, 429])
 })
+
+await test('the usage route shows what a customer has spent since its billing day', async (t, { store }) => {
+  const subscribedAt = new Date(Date.now() - 3_600_000)
+  const app = bareApp(t)
+  app.addHook('onRequest', async (request) => {
+    request.user = { id: 'ada', subscribedAt }
+  })
+  await runRecipe(t, 'A billing period, and a usage route', { app, rateLimitPlugin: onStore(rateLimitPlugin, store) })
+  app.get('/', ok)
+  await statuses(app, 3)
+  const [usage] = (await app.inject('/usage')).json()
+  t.has(usage, { policy: 'monthly', max: 100_000, used: 3, remaining: 99_997 })
+  t.ok(new Date(usage.resetAt) - subscribedAt > 26 * 86_400_000)
+})

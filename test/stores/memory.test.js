@@ -38,7 +38,7 @@ t.test('a clock that gives no time is a coded error', async (t) => {
   t.throws(() => limiter.acquireSync('key'), { code: 'FST_RATE_INVALID_OPTION', message: /epoch milliseconds/ })
 })
 
-t.test('an inline policy that was used once takes about 2 KB', async (t) => {
+t.test('an inline policy that was used once takes about 3 KB, its top callers included', async (t) => {
   const bytesWith = async (rateLimit) => {
     const before = allBytes()
     const app = await build(t, {})
@@ -53,7 +53,7 @@ t.test('an inline policy that was used once takes about 2 KB', async (t) => {
   }
   await bytesWith(() => false)
   const perPolicy = ((await bytesWith(() => perMinute(9))) - (await bytesWith(() => false))) / 2000
-  t.ok(perPolicy < 3000, `${perPolicy} bytes`)
+  t.ok(perPolicy < 3500, `${perPolicy} bytes`)
 })
 
 t.test('a key does not keep the text that it was cut from', async (t) => {
