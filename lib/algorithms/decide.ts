@@ -1,7 +1,7 @@
 import { StoreMisconfigured, show, showType } from '../options/errors.js'
-import { isQuestion, type Operation, partitionOf, type Result, refuses, type Verdict } from './operation.js'
+import { type Claim, isQuestion, type Operation, partitionOf, type Result, refuses, type Verdict } from './operation.js'
 import { amend, conclude, judge } from './partition.js'
-import { emptyState, type State } from './state.js'
+import { copyOf, emptyState, type State } from './state.js'
 
 /**
  * Runs the operations in order at the time `now`, and returns the results of each. `states` has what is stored under
@@ -28,9 +28,10 @@ export function apply(states: readonly State[], operation: Operation, now: numbe
   const { claims } = operation
   const timeOf = (index: number): number => (claims[index]!.rule.isOnWallClock ? calendarNow : now)
   if (claims.length === 1) return applyToOne(states[0]!, operation, timeOf(0))
+  if (operation.kind === 'peek') return claims.map((claim, index) => peek(states[index]!, claim, timeOf(index)))
 
   const verdicts: Verdict[] = claims.map((claim, index) => judge(states[index]!, claim, timeOf(index)))
-  const mayCharge = operation.kind === 'take' && !claims.some((claim, index) => refuses(claim, verdicts[index]!))
+  const mayCharge = !claims.some((claim, index) => refuses(claim, verdicts[index]!))
   return claims.map((claim, index) => conclude(states[index]!, claim, verdicts[index]!, mayCharge, timeOf(index)))
 }
 
@@ -38,5 +39,12 @@ export function apply(states: readonly State[], operation: Operation, now: numbe
 export function applyToOne(state: State, operation: Operation, now: number): Result[] {
   if (!isQuestion(operation)) return amend(state, operation, now)
   const claim = operation.claims[0]!
-  return [conclude(state, claim, judge(state, claim, now), operation.kind === 'take', now)]
+  if (operation.kind === 'peek') return [peek(state, claim, now)]
+  return [conclude(state, claim, judge(state, claim, now), true, now)]
+}
+
+/** Works on a copy, as a claim with another window or refill would otherwise give permits back for good. */
+function peek(state: State, claim: Claim, now: number): Result {
+  const copy = copyOf(state)
+  return conclude(copy, claim, judge(copy, claim, now), false, now)
 }

@@ -78,6 +78,8 @@ export interface Result {
   readonly holder?: Holder
   /** This process decided it during an outage, so the shared store knows nothing of it. */
   readonly isLocal?: boolean
+  /** When a calendar quota served it in an outage. The shared store will be charged for it later. */
+  readonly owedAt?: number
   /** Set on a bucket's receipt after an update: the fastest that it may have been refilled since. */
   readonly fastestRefill?: number
 }

@@ -49,6 +49,10 @@ export function emptyState(): State {
   }
 }
 
+export function copyOf(state: State): State {
+  return { ...state, log: state.log?.slice(), holds: state.holds?.slice(), offences: state.offences?.slice() }
+}
+
 /** How time returns permits. Each has a Lua twin with the same functions in the same order. */
 export interface Algorithm {
   /** Permits return one by one, not all at once. */

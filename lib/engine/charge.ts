@@ -29,7 +29,7 @@ export class Charge {
     this.claim = claim
     this.result = result
     this.reason = reason
-    this.status = isGranted && result.verdict === 'allowed' ? 'spent' : 'none'
+    this.status = isGranted && (result.verdict === 'allowed' || result.owedAt !== undefined) ? 'spent' : 'none'
     if (claim.rule.holds && this.status === 'spent') this.#startHold()
   }
 

@@ -7,8 +7,8 @@ export type PeriodName = 'hour' | 'day' | 'week' | 'month'
 
 export interface CalendarOptions {
   calendar: PeriodName
-  timeZone?: string
-  anchor?: Date | string | number
+  timeZone?: string | null
+  anchor?: Date | string | number | null
 }
 
 export interface Calendar {
@@ -35,19 +35,20 @@ export const SHORTEST_PERIOD_MS: Record<PeriodName, number> = {
 const DEFAULT_ANCHOR = Date.UTC(2001, 0, 1)
 /** March 1973 in milliseconds, and the year 5138 in seconds. */
 const LEAST_EPOCH_MS = 1e11
-const ISO = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|[+-]\d\d(?::?\d\d)?)?$/
+const MOST_EPOCH_MS = 1e14
+/** Intl takes some of these, and reads BST as Bangladesh. */
+const ABBREVIATION = /^(?!UTC|GMT)[a-z]{3}$/i
+const ISO = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|[+-][01]\d(?::?[0-5]\d)?)?$/
 
 const formatOf = memoize((timeZone) => new Intl.DateTimeFormat('en-US', { timeZone, timeZoneName: 'longOffset' }), 1000)
 const lastPeriods = new WeakMap<Calendar, Period>()
 
-export function readCalendar({ calendar, timeZone = 'UTC', anchor }: CalendarOptions, place: string): Calendar {
-  const zone = timeZone.trim()
-  try {
-    offsetAt(zone, 0)
-  } catch {
+export function readCalendar({ calendar, timeZone, anchor }: CalendarOptions, place: string): Calendar {
+  const zone = timeZone?.trim() ?? 'UTC'
+  if (!isTimeZone(zone)) {
     throw new InvalidOption(place, `timeZone must be an IANA name such as 'Europe/Berlin', but is ${show(timeZone)}`)
   }
-  const anchorWall = anchor === undefined ? DEFAULT_ANCHOR : readAnchor(anchor, zone)
+  const anchorWall = anchor === undefined || anchor === null ? DEFAULT_ANCHOR : readAnchor(anchor, zone)
   if (Number.isFinite(anchorWall)) return { period: calendar, timeZone: zone, anchorWall }
   const expected = "a Date, ISO text such as '2027-01-06', or epoch milliseconds (not seconds)"
   throw new InvalidOption(place, `anchor must be ${expected}, but is ${show(anchor)}`)
@@ -61,6 +62,15 @@ export function periodAt(calendar: Calendar, time: number): Period {
     lastPeriods.set(calendar, period)
   }
   return period
+}
+
+function isTimeZone(name: string): boolean {
+  try {
+    offsetAt(name, 0)
+    return !ABBREVIATION.test(name)
+  } catch {
+    return false
+  }
 }
 
 /** Text without an offset is local to the time zone. NaN if it is no time. */
@@ -77,8 +87,7 @@ function readAnchor(anchor: Date | string | number, timeZone: string): number {
   } else if (!(anchor instanceof Date) && moment !== 0 && moment < LEAST_EPOCH_MS) {
     return Number.NaN
   }
-  moment = new Date(moment).getTime()
-  return Number.isNaN(moment) ? moment : moment + offsetAt(timeZone, moment)
+  return Math.abs(moment) < MOST_EPOCH_MS ? Math.trunc(moment) + offsetAt(timeZone, moment) : Number.NaN
 }
 
 /** The hour that repeats when clocks go back is a period of its own. */

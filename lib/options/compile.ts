@@ -20,8 +20,9 @@ export interface Schema {
 /** The source of a module with these exports, in which every schema, at any depth, has its check. */
 export function compileModule(exports: object): string {
   const constants = Object.entries(exports).map(([name, value]) => `export const ${name} = ${toSource(value)}\n`)
-  // The checks of a string's length call this one helper of TypeBox's.
-  return `const Guard = { CodePointCount: (text) => [...text].length }\n${constants.join('')}`
+  // Generated code is left out of coverage. The checks of a string's length call this one helper of TypeBox's.
+  return `/* c8 ignore start */
+const Guard = { CodePointCount: (text) => [...text].length }\n${constants.join('')}`
 }
 
 function toSource(value: unknown): string {

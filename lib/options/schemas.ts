@@ -10,9 +10,9 @@ export const name = Type.String({ minLength: 1, maxLength: 200 })
 const calendar = Type.Object({
   calendar: Enum(['hour', 'day', 'week', 'month']),
   /** An IANA name. Default UTC. */
-  timeZone: Optional(Type.String({ maxLength: 100 })),
+  timeZone: Optional(Type.Union([Type.String({ maxLength: 100 }), Type.Null()])),
   /** Any moment at which a period began. */
-  anchor: Optional(Type.Union([ValidDate(), Type.Number(), Type.String({ maxLength: 100 })]))
+  anchor: Optional(Type.Union([ValidDate(), Type.Number(), Type.String({ maxLength: 100 }), Type.Null()]))
 })
 
 /** Milliseconds, text such as `'1 minute'`, or a calendar period. */

@@ -35,6 +35,15 @@ for (const algorithm of ['fixed-window', 'sliding-window', 'token-bucket']) {
     )
   })
 
+  await test(`${algorithm}: a peek with a shorter window changes nothing`, async (t, { store, clock }) => {
+    const limiter = make(store, { algorithm, max: 100, timeWindow: '30d' })
+    await limiter.acquire('key', { cost: 100 })
+    await limiter.peek('key', { timeWindow: 200 })
+    clock.jump(1000)
+    await limiter.peek('key', { timeWindow: 200 })
+    t.has(await limiter.peek('key'), { used: 100, allowed: false })
+  })
+
   await test(`${algorithm}: settle follows a stream as it grows, and a refund undoes it all`, async (t, { store }) => {
     const limiter = make(store, { algorithm, max: 1000, timeWindow: '1h' })
     const lease = await limiter.acquire('key', { cost: 100 })
@@ -148,17 +157,33 @@ for (const onStoreError of ['local', 'allow']) {
   })
 }
 
-await t.test('refunds and settlements of what an outage served count too, then or later', async (t) => {
-  const { limiter, during, used } = await withOutage(t)
-  const late = await during(async () => {
-    await (await limiter.acquire('key', { cost: 5 })).refund()
-    await (await limiter.acquire('key')).settle(7)
-    return limiter.acquire('key', { cost: 3 })
+for (const onStoreError of ['local', 'allow']) {
+  await t.test(`refunds and settlements in an outage count too, then or later (${onStoreError})`, async (t) => {
+    const { limiter, during, used } = await withOutage(t, { onStoreError })
+    const late = await during(async () => {
+      await (await limiter.acquire('key', { cost: 5 })).refund()
+      await (await limiter.acquire('key')).settle(7)
+      return limiter.acquire('key', { cost: 3 })
+    })
+    t.equal(await used(), 20)
+    await late.refund()
+    t.equal(await used(), 17)
   })
-  t.equal(await used(), 20)
-  await late.refund()
-  t.equal(await used(), 17)
-})
+}
+
+for (const onStoreError of ['local', 'allow', 'deny']) {
+  await t.test(`what was settled upwards in an outage can be taken back (${onStoreError})`, async (t) => {
+    const { limiter, during, used } = await withOutage(t, { onStoreError })
+    const lease = await limiter.acquire('key')
+    await during(async () => {
+      await lease.settle(50)
+      await lease.settle(20)
+    })
+    t.equal(await used(), 30)
+    await lease.refund()
+    t.equal(await used(), 10)
+  })
+}
 
 await test('a refusal names its policy', async (t, { store }) => {
   const app = await build(t, { store, policies: { a: perMinute(1), '"b"': perMinute(1) } })

@@ -105,12 +105,23 @@ t.test('a zone or an anchor that is none is a coded error', async (t) => {
     Number.NaN,
     1e20,
     new Date(Number.NaN),
-    null
+    '2027-01-06T00:00+99:99',
+    1_798_901_242_000_000,
+    8.64e15
   ]
-  for (const fields of [{ timeZone: 'Berlin' }, { timeZone: '' }, ...anchors.map((anchor) => ({ anchor }))]) {
+  for (const fields of [
+    { timeZone: 'Berlin' },
+    { timeZone: '' },
+    { timeZone: 'BST' },
+    ...anchors.map((anchor) => ({ anchor }))
+  ]) {
     const message = new RegExp(`${Object.keys(fields)} must be`)
     t.throws(() => endInMemory({ calendar: 'month', ...fields }, 0), { code: 'FST_RATE_INVALID_OPTION', message })
   }
+})
+
+t.test('an anchor or time zone that is null, as from a database, is left out', async (t) => {
+  t.equal(endInMemory({ calendar: 'month', anchor: null, timeZone: null }, 0), Date.UTC(1970, 1, 1))
 })
 
 async function periodsFrom(start, count, timeWindow, { store, clock }) {

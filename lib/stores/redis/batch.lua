@@ -46,7 +46,13 @@ local function answer(state, verdict, waitMs, emptyMs)
   size = at + 4
 end
 
--- A step is three bytes: its kind, its key and its claim. Every claim of a question but the last is a PART. A REPEAT
+local function copyOf(original)
+  local copy = {}
+  for name, value in pairs(original) do copy[name] = type(value) == 'table' and copyOf(value) or value end
+  return copy
+end
+
+-- A step is three bytes: its kind, its key and its claim. Every claim of a take but the last is a PART. A REPEAT
 -- has, in place of a key, how many more times the take before it is made.
 local steps = { string.byte(ARGV[2], 1, -1) }
 local TAKE, PEEK, PART, REPEAT = 1, 2, 3, 4
@@ -58,6 +64,7 @@ for at = 1, #steps, 3 do
   local kind = steps[at]
   if kind <= PART then
     state, claim = states[steps[at + 1]], claims[steps[at + 2]]
+    if kind == PEEK then state = copyOf(state) end
     verdict = judge(state, claim, now)
     if verdict ~= ALLOWED and not claim.shadow then isRefused = true end
     if kind == PART then

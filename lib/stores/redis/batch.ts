@@ -84,7 +84,7 @@ export class ScriptBatch {
     const lastStep = isQuestion(operation) ? Step[operation.kind] : Step.amend
     for (let index = 0; index < claims.length; index++) {
       const claim = claims[index]!
-      const step = index < claims.length - 1 ? Step.part : lastStep
+      const step = operation.kind === 'take' && index < claims.length - 1 ? Step.part : lastStep
       this.#steps.push(step, this.#indexOfKey(this.#names.ofClaim(claim)), this.#indexOfClaim(claim))
     }
   }

@@ -6,6 +6,11 @@ import { ownCopy } from './own-copy.js'
 const MOST_KEPT = 10_000
 const MOST_DEBTORS = 250_000
 
+/** Whether it only adds to a calendar quota's usage. */
+export function isDebt({ kind, claims: [claim] }: Amendment): boolean {
+  return kind === 'charge' && claim.rule.calendar !== undefined && claim.blockMs === 0
+}
+
 /** The amendments that never ran, and wait for an outage to end. */
 export class KeptAmendments {
   #kept: { amendment: Amendment; since: number }[] = []
@@ -21,7 +26,7 @@ export class KeptAmendments {
       const isUndone = (kept: Amendment): boolean =>
         kept.kind === 'block' && partitionOf(kept.claims[0]) === partitionOf(claim)
       this.#kept = this.#kept.filter(({ amendment }) => !isUndone(amendment))
-    } else if (kind === 'charge' && claim.rule.calendar !== undefined && claim.blockMs === 0) {
+    } else if (isDebt(operation)) {
       this.owe(claim, amount)
     } else if (this.#kept.length < MOST_KEPT) {
       this.#kept.push({ amendment: { ...operation, claims: [ownCopy(claim)] }, since: monotonicMs() })

@@ -7,7 +7,8 @@ import {
   type Operation,
   type Question,
   type Result,
-  UNCOUNTED
+  UNCOUNTED,
+  uncounted
 } from '../../algorithms/operation.js'
 import { periodAt } from '../../options/calendar.js'
 import { InvalidOption, StoreMisconfigured } from '../../options/errors.js'
@@ -22,6 +23,7 @@ import type { Backend } from './backend.js'
 import { Fallback } from './fallback.js'
 import { Holders } from './holders.js'
 import { runInParts } from './in-parts.js'
+import { isDebt } from './kept-amendments.js'
 import { RefusalCache } from './refusal-cache.js'
 import { DEFAULT_BATCH_SIZE, Shard } from './shard.js'
 
@@ -127,8 +129,10 @@ export class RemoteStore implements Store {
       const { verdict, blockedMs } = results[index]!
       const hasStartedBlock = claim.blockMs > 0 && (claim.rule.blockLadder ?? [claim.blockMs]).includes(blockedMs)
       if (hasStartedBlock) shard.send({ kind: 'block', claims: [claim], amount: blockedMs })
-      if (granted && !claim.rule.holds && (verdict === 'allowed' || verdict === 'unchecked'))
-        shard.owe(claim, claim.cost)
+      const isServed = granted && (verdict === 'allowed' || verdict === 'unchecked')
+      if (!isServed || claim.rule.holds || claim.rule.calendar === undefined) continue
+      shard.owe(claim, claim.cost)
+      results[index] = owed(results[index])
     }
     return granted ? this.#noteHolds(named, results) : results
   }
@@ -153,8 +157,8 @@ export class RemoteStore implements Store {
     const { kind, claims, receipt } = amendment
     const [claim] = claims
     if (kind === 'credit' && receipt!.isLocal) {
-      const { calendar } = claim.rule
-      if (calendar && receipt!.at >= periodAt(calendar, Date.now()).start)
+      const { owedAt } = receipt!
+      if (owedAt !== undefined && owedAt >= periodAt(claim.rule.calendar!, Date.now()).start)
         this.#shardOf(claim).owe(claim, -amendment.amount)
       return Promise.resolve(this.#fallback.amend(amendment))
     }
@@ -178,6 +182,7 @@ export class RemoteStore implements Store {
         },
         reject: (outage) => {
           onAnswer()
+          if (isDebt(amendment)) return resolve([owed(this.#fallback.amend(amendment)[0])])
           if (kind === 'charge' || kind === 'release') this.#fallback.amend({ ...amendment, kind: 'charge' })
           if (kind === 'offend') this.#fallback.amend(amendment)
           reject(outage)
@@ -208,6 +213,11 @@ function supersedes(next: Operation | undefined, { claims }: Question): boolean 
   if (next?.kind !== 'take' || claims.length > 1) return false
   const { key, rule, space } = next.claims[0]!
   return key === claims[0]!.key && rule === claims[0]!.rule && space === claims[0]!.space
+}
+
+/** The receipt with which a debt can be taken back. */
+function owed(result: Result = uncounted('unchecked')): Result {
+  return { ...result, isLocal: true, owedAt: Date.now() }
 }
 
 function needsHolder({ rule, holder }: Claim): boolean {
