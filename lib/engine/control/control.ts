@@ -15,6 +15,7 @@ type Target = Pick<StoredOverride, 'policy' | 'space' | 'key'>
 const POLL_MS = 400
 const MOST_OVERRIDES = 10_000
 const EPOCH = 'epoch'
+const NO_VERSION = 'none'
 
 const controls = new WeakMap<Store, Control>()
 
@@ -34,10 +35,10 @@ export class Control {
   #written = new Map<string, string | undefined>()
   /** The policies that the notes name. */
   readonly #named = new Set<string>()
-  #version = 'none'
+  #version = NO_VERSION
   #firstReading: Promise<void> | undefined
   #hasWaited: boolean
-  #isReading = false
+  #reading: Promise<void> | undefined
   #users = 0
   readonly #pollTimer = weakTimer<Control>(this, Control.#onPollTimer)
   readonly #expiryTimer = new Timer(() => this.#applyAll())
@@ -100,20 +101,26 @@ export class Control {
 
   /** Reads what has changed. If that fails, what was known stays in force. */
   async refresh(): Promise<void> {
-    if (this.#isReading || this.#store.board === undefined || !this.#store.shared) return
-    this.#isReading = true
+    if (this.#store.board === undefined || !this.#store.shared) return
+    // A reading that is under way may have missed what was written before this call.
+    if (this.#reading !== undefined) await this.#reading
+    this.#reading ??= this.#read().finally(() => {
+      this.#reading = undefined
+    })
+    await this.#reading
+  }
+
+  async #read(): Promise<void> {
     this.#written.clear()
     try {
       const { version, notes } = await this.#board.read(this.#version)
       if (notes === undefined) return
-      this.#version = version
+      if (this.#written.size === 0) this.#version = version
       this.#notes = new Map(notes.map(({ id, text }) => [id, text]))
       for (const [id, text] of this.#written) this.#keep(id, text)
       this.#applyAll()
     } catch (error) {
       if (error instanceof StoreMisconfigured) this.events.emit('unavailable', error)
-    } finally {
-      this.#isReading = false
     }
   }
 
@@ -139,11 +146,13 @@ export class Control {
   #poll(): void {
     if (this.#users === 0) return
     this.#pollTimer.start(POLL_MS)
-    this.refresh()
+    if (this.#reading === undefined) this.refresh()
   }
 
   #noteWrite(id: string, text: string | undefined): void {
-    if (this.#isReading) this.#written.set(id, text)
+    // Another process may have written the note since, so the next reading must bring everything.
+    this.#version = NO_VERSION
+    if (this.#reading !== undefined) this.#written.set(id, text)
     this.#keep(id, text)
     if (text === undefined) return
     this.#apply(id, text)
