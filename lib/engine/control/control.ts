@@ -180,14 +180,21 @@ export class Control {
       this.#named.add(policy)
       const overrides = this.#overridesOf(policy)
       if (kind === EPOCH) {
-        overrides.epoch = /^\w+$/.exec(text)![0]
+        if (!/^\w+$/.test(text)) throw new Error('the mark that resetAll left is corrupt')
+        overrides.epoch = text
         return
       }
       const override = validate(schemas.storedOverride, JSON.parse(text), 'it') as StoredOverride
+      if (idOf(override) !== id) throw new Error('it is stored under the name of another')
       const { expiresAt = Infinity } = override
-      if (expiresAt <= this.now()) return void this.#notes.delete(id)
+      if (expiresAt <= this.now()) {
+        this.#notes.delete(id)
+        overrides.set(override, undefined)
+        return
+      }
       const { form } = overrides
-      const problem = form === undefined ? 'this process has no such policy' : misfit(override, 'key' in override, form)
+      const isForKey = override.space !== undefined
+      const problem = form === undefined ? 'this process has no such policy' : misfit(override, isForKey, form)
       if (problem !== undefined) throw new Error(problem)
       overrides.set(override, override)
       if (expiresAt >= this.#nextExpiry) return
