@@ -7,7 +7,7 @@ import * as schemas from '../../options/schemas.js'
 import { validate } from '../../options/validate.js'
 import type { Board, Note } from '../../stores/board.js'
 import type { Store } from '../../stores/store.js'
-import { Timer, weakTimer } from '../../support/timers.js'
+import { weakTimer } from '../../support/timers.js'
 import { misfit, Overrides, type PolicyForm, type StoredOverride } from './overrides.js'
 
 type Target = Pick<StoredOverride, 'policy' | 'space' | 'key'>
@@ -41,11 +41,15 @@ export class Control {
   #reading: Promise<void> | undefined
   #users = 0
   readonly #pollTimer = weakTimer<Control>(this, Control.#onPollTimer)
-  readonly #expiryTimer = new Timer(() => this.#applyAll())
+  readonly #expiryTimer = weakTimer<Control>(this, Control.#onExpiryTimer)
   #nextExpiry = Infinity
 
   static #onPollTimer(control: Control): void {
     control.#poll()
+  }
+
+  static #onExpiryTimer(control: Control): void {
+    control.#applyAll()
   }
 
   constructor(store: Store) {
