@@ -52,10 +52,8 @@ export class TopCallers {
   async top(policy: string, by: 'allowed' | 'refused', limit: number): Promise<CallerCounts[]> {
     const { board, shared } = this.#engine.store
     const others = shared && board !== undefined ? [...(await board.reports())] : []
-    const reports = others
-      .filter(([process]) => process !== this.#process)
-      .map(([, text]) => JSON.parse(text) as Report)
-    const rows = [...this.#ownRows(policy), ...reports.flatMap((report) => rowsOf(report, policy))]
+    const reported = others.flatMap(([process, text]) => (process === this.#process ? [] : readRows(text, policy)))
+    const rows = [...this.#ownRows(policy), ...reported]
     const callers = sum(rows).map(([space, key, allowed, refused]) => ({ space, key, allowed, refused }))
     return callers
       .filter((caller) => caller[by] > 0)
@@ -118,6 +116,19 @@ export class TopCallers {
 
 function rowsOf(report: Report, policy: string): Row[] {
   return Object.hasOwn(report, policy) ? report[policy]! : []
+}
+
+/** A report may come from another version, so what cannot be read is left out. */
+function readRows(text: string, policy: string): Row[] {
+  try {
+    return rowsOf(JSON.parse(text) as Report, policy).filter(isRow)
+  } catch {
+    return []
+  }
+}
+
+function isRow(row: unknown): boolean {
+  return Array.isArray(row) && typeof row[1] === 'string' && [row[0], row[2], row[3]].every(Number.isInteger)
 }
 
 /** One row for each caller. */
