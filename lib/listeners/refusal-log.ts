@@ -27,8 +27,14 @@ export function logRefusals({ events }: Engine, logger: InfoLogger): void {
     if (logged.size === MOST_LINES || logged.has(id)) return
     logged.add(id)
     // A custom key may be a secret.
-    const caller = claim.space === Space.custom ? { fingerprint: hash('sha256', claim.key).slice(0, 12) } : key
+    const caller = claim.space === Space.custom ? { fingerprint: fingerprintOf(claim.key) } : key
     const message = shadow ? 'A shadow policy would have refused a request' : 'A rate limit refused a request'
     logger.info({ code: 'FST_RATE_LIMITED', policy, caller, reason, retryAfterMs, shadow }, message)
   })
+}
+
+/** A long key arrives as `#` and its SHA-256, which must not be hashed again. */
+function fingerprintOf(key: string): string {
+  const digest = key[0] === '#' ? Buffer.from(key.replaceAll('#', ''), 'base64url') : hash('sha256', key, 'buffer')
+  return digest.toString('hex', 0, 6)
 }
