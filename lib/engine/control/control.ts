@@ -28,6 +28,8 @@ export function controlOf(store: Store): Control {
 export class Control {
   readonly events = new EventEmitter<{ changed: []; skipped: [message: string]; unavailable: [error: Error] }>()
   readonly #store: Store
+  /** Other processes write to the board too. */
+  readonly #isShared: boolean
   readonly #byPolicy = new Map<string, Overrides>()
   /** The board's notes by id, as last read or written. */
   #notes = new Map<string, string>()
@@ -54,7 +56,8 @@ export class Control {
 
   constructor(store: Store) {
     this.#store = store
-    this.#hasWaited = !store.shared || store.board === undefined
+    this.#isShared = store.shared && store.board !== undefined
+    this.#hasWaited = !this.#isShared
   }
 
   /** Set until the overrides have been read once, or that has failed. Nothing may be decided before. */
@@ -72,13 +75,17 @@ export class Control {
     overrides.form = form
     overrides.users++
     if (this.#named.has(policy)) this.#applyAll()
-    if (this.#users++ === 0 && this.#firstReading !== undefined) this.#poll()
+    this.#users++
     return overrides
   }
 
   unregister(policy: string): void {
     if (--this.#byPolicy.get(policy)!.users === 0) this.#byPolicy.delete(policy)
-    if (--this.#users === 0) this.#pollTimer.stop()
+    if (--this.#users > 0) return
+    // The copy goes stale from here on, so the next limiter waits for a new one.
+    this.#pollTimer.stop()
+    this.#firstReading = undefined
+    this.#hasWaited = !this.#isShared
   }
 
   async put(override: StoredOverride, place: string): Promise<void> {
@@ -105,7 +112,7 @@ export class Control {
 
   /** Reads what has changed. If that fails, what was known stays in force. */
   async refresh(): Promise<void> {
-    if (this.#store.board === undefined || !this.#store.shared) return
+    if (!this.#isShared) return
     // A reading that is under way may have missed what was written before this call.
     if (this.#reading !== undefined) await this.#reading
     this.#reading ??= this.#read().finally(() => {
