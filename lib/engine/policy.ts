@@ -75,7 +75,7 @@ export class Policy implements Tallies {
     this.isInternal = spec.isInternal ?? false
     this.queue = sharedQueue ?? queueOf(engine, name, spec)
     this.queueIndex = this.queue?.addLimit() ?? 0
-    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue && !spec.shadow ? 'queue' : 'limit'
+    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue ? 'queue' : 'limit'
     this.path = id.slice(0, id.lastIndexOf(':'))
     this.spec = spec
     const { for: durations = 0, after = 0 } = typeof spec.block === 'object' ? spec.block : { for: spec.block }
@@ -114,7 +114,13 @@ export class Policy implements Tallies {
   /** `ownMax` and `ownRate` are the call's, and are needed where the policy has none. */
   claim(space: Space, key: string, cost: number = this.spec.cost ?? 1, ownMax?: number, ownRate?: Rate): PolicyClaim {
     const own = ownMax === undefined && ownRate === undefined ? undefined : { max: ownMax, rate: ownRate }
-    return new PolicyClaim(this, space, key, own, cost, 0, this.blocksOn === 'limit' ? this.blockMs : 0)
+    return new PolicyClaim(this, space, key, own, cost, 0, this.#blocksAtLimit(space, key) ? this.blockMs : 0)
+  }
+
+  /** Nobody waits under a shadow policy, so its limit stands in for its queue, unless an override enforces it. */
+  #blocksAtLimit(space: Space, key: string): boolean {
+    if (this.blocksOn !== 'queue') return this.blocksOn === 'limit'
+    return this.isShadow && this.numbers.overrides.find(space, key)?.shadow !== false
   }
 
   /** The counters stay, so the new numbers apply to what was already spent. */
