@@ -53,19 +53,12 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
     return checkInHandler(policies, hooks.visitInHandler(this), this, services)
   })
   app.decorateRequest('rateLimitUsage', async function (this: FastifyRequest, names?: string | readonly string[]) {
-    if (names !== undefined)
-      return usageOf(
-        [...new Set([names].flat())].map((name) => registry.findAny(name, 'rateLimitUsage')),
-        this,
-        callers
-      )
+    if (names !== undefined) {
+      const named = [...new Set([names].flat())].map((name) => registry.findAny(name, 'rateLimitUsage'))
+      return usageOf(named, this, callers, true)
+    }
     const plan = visitOf(this)?.plan
-    const policies = (await plan?.pick?.(this)) ?? plan?.policies ?? []
-    return usageOf(
-      policies.filter(({ policy }) => !policy.isShadow),
-      this,
-      callers
-    )
+    return usageOf((await plan?.pick?.(this)) ?? plan?.policies ?? [], this, callers, false)
   })
 
   app.addHook('onRoute', (route) => selections.noteRoute(route))

@@ -18,15 +18,17 @@ export interface Usage {
   readonly blockedUntil: Date | undefined
 }
 
-/** `request.rateLimitUsage`. It spends nothing. */
+/** `request.rateLimitUsage`. It spends nothing. A shadow policy shows only if it is named, or an override enforces it. */
 export async function usageOf(
   policies: readonly RoutePolicy[],
   request: FastifyRequest,
-  callers: Callers
+  callers: Callers,
+  areNamed: boolean
 ): Promise<Usage[]> {
   if (await callers.isExempt?.(request)) return []
   const claims = await settled(policies.map(async (each) => callers.claimFor({ ...each, cost: 0 }, request, false)))
-  return claims.length === 0 ? [] : (await peek(claims)).map(describe)
+  const shown = claims.filter(({ policy, rule }) => areNamed || !policy.isShadow || !rule.shadow)
+  return shown.length === 0 ? [] : (await peek(shown)).map(describe)
 }
 
 function describe({ policy, claim, result, isCounted }: Charge): Usage {

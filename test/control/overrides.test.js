@@ -307,3 +307,24 @@ await test('an enforced shadow policy blocks a caller who overruns its queue', a
   await advance(1500)
   t.equal((await limiter.peek('a')).reason, 'blocked')
 })
+
+await test('a key that is undefined does not mean everybody', async (t, { store }) => {
+  const limiter = limiterOn(t, store)
+  await t.rejects(limiter.override({ key: undefined, max: 0 }), INVALID)
+  t.equal(await passes(limiter, 'a', 9), 2)
+})
+
+await test('a caller who is shut out stays so when the policy goes into shadow', async (t, { store }) => {
+  const limiter = limiterOn(t, store)
+  await limiter.override({ key: 'a', max: 0 })
+  await limiter.override({ shadow: true })
+  t.same([await passes(limiter, 'a', 9), await passes(limiter, 'b', 9)], [0, 9])
+})
+
+await test('rateLimitUsage shows a shadow policy once it is enforced', async (t, { store }) => {
+  const app = await build(t, { store, policies: { trial: perMinute(5, { shadow: true }) } })
+  app.get('/', limited('trial'), (request) => request.rateLimitUsage())
+  t.same((await app.inject('/')).json(), [])
+  await app.rateLimits.limiter('trial').override({ shadow: false })
+  t.match((await app.inject('/')).json(), [{ policy: 'trial', used: 2 }])
+})

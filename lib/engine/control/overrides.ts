@@ -41,12 +41,13 @@ export class Overrides {
     this.#now = now
   }
 
-  /** A key's own numbers win over the policy's, and so does its `shadow`. */
+  /** A key's own numbers win over the policy's, and so does its `shadow`. One that is shut out stays so. */
   find(space: Space, key: string): Changes | undefined {
     if (this.#whole === undefined && this.#byKey === undefined) return undefined
     const whole = this.#ifLive(this.#whole)
     const own = this.#ifLive(this.#byKey?.[space]?.get(key))
     if (own === undefined || whole === undefined) return own ?? whole
+    if (own.max === 0 && whole.shadow) return own
     const { max, scale, refill } = (own.max ?? own.scale ?? own.refill) === undefined ? whole : own
     return { max, scale, refill, shadow: own.shadow ?? whole.shadow }
   }

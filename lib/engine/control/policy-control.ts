@@ -50,6 +50,9 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
 
   async override(options: OverrideChanges): Promise<void> {
     const { key: _key, for: durationMs, note, ...changes } = validate(schemas.override, options, this.place)
+    // A field that is missing from an admin's request must not turn one caller's override into everybody's.
+    if ('key' in options && options.key === undefined)
+      throw new InvalidOption(this.place, 'key is undefined. For the whole policy, leave it out')
     const target = this.#targetOf(options)
     if (Object.keys(changes).length === 0)
       throw new InvalidOption(this.place, 'an override needs max, scale, refill or shadow')
