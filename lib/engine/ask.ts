@@ -30,7 +30,7 @@ export function record(charges: Charges, request?: unknown): void {
     const charge = charges[index]!
     if (!refused) charge.policy.allowed++
     if (charge.reason !== undefined) recordRefusal(charge, charge.reason, request)
-    else if (!refused) charge.policy.engine.events.emit('counted', charge.policy.name, charge.claim, false)
+    else if (!refused) charge.policy.engine.callers?.count(charge.policy.name, charge.claim, false)
   }
 }
 
@@ -39,8 +39,8 @@ function recordRefusal({ policy, claim, waitMs }: Charge, reason: Reason, reques
   if (shadow) policy.shadowRefused++
   else policy.refusals[reason] = (policy.refusals[reason] ?? 0) + 1
   const retryAfterMs = waitMs < 0 ? undefined : waitMs
-  const { events } = policy.engine
-  events.emit('counted', policy.name, claim, true)
+  const { callers, events } = policy.engine
+  callers?.count(policy.name, claim, true)
   events.emit(
     'refused',
     { policy: policy.name, key: publicKey(claim.space, claim.key), reason, retryAfterMs, shadow, request },

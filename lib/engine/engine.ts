@@ -5,7 +5,7 @@ import type { Store } from '../stores/store.js'
 import { andThen, attempt, type MaybePromise } from '../support/maybe-promise.js'
 import { type Control, controlOf } from './control/control.js'
 import type { Overrides, PolicyForm } from './control/overrides.js'
-import type { EngineEvents } from './events.js'
+import type { CallerCounter, EngineEvents } from './events.js'
 
 let unnamed = 0
 
@@ -18,6 +18,7 @@ export class Engine {
   readonly names = new Set<string>()
   /** A listener wants durations, which cost two readings of the clock each. */
   isTimed = false
+  callers: CallerCounter | undefined = undefined
   readonly #paths: string[] = []
   readonly #unanswered = new Set<Promise<unknown>>()
 

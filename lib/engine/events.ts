@@ -35,11 +35,15 @@ export interface Refusal {
   readonly request: unknown
 }
 
+/** Hears of every call, so it is called directly: an event costs a tenth of a decision. */
+export interface CallerCounter {
+  /** A call's final answer under a policy that allowed it, refused it, or in shadow would have. */
+  count(policy: string, claim: Claim, isRefused: boolean): void
+}
+
 export interface EngineEvents {
   policyAdded: [policy: Tallies]
   queueAdded: [queue: QueueStatus]
-  /** A call's final answer under a policy that allowed it, refused it, or in shadow would have. */
-  counted: [policy: string, claim: Claim, isRefused: boolean]
   refused: [refusal: Refusal, claim: Claim]
   holdEnded: [policy: string, heldMs: number]
   waitEnded: [queue: QueueStatus, waitedMs: number, result: string]

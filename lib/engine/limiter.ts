@@ -133,7 +133,7 @@ function leaseFromResults(question: Question, results: readonly Result[]): Lease
   if (result.verdict !== 'allowed' || claim.rule.holds) return leaseOf(chargesOf(question, results))
   const { policy } = claim
   policy.allowed++
-  policy.engine.events.emit('counted', policy.name, claim, false)
+  policy.engine.callers?.count(policy.name, claim, false)
   return new ChargedLease(claim, result, undefined, undefined)
 }
 

@@ -1,6 +1,6 @@
 import { detach } from '../support/text.js'
 
-const KEPT = 1024
+const KEPT = 256
 /** Events are counted one by one up to here, and then sampled, which keeps a busy policy's cost low. */
 const EXACT_EVENTS = 32_768
 const LARGEST_WEIGHT = 16
@@ -11,7 +11,7 @@ interface Entry {
   readonly missed: number
 }
 
-/** Counts the commonest keys of a stream in fixed memory. A key with over a thousandth of the events is never lost. */
+/** Counts the commonest keys of a stream in fixed memory. A key with over a 256th of the events is never lost. */
 export class HeavyHitters {
   #entries = new Map<string, Entry>()
   #missed = 0
@@ -37,7 +37,7 @@ export class HeavyHitters {
 
   #dropRarest(): void {
     const mostOf = ({ count, missed }: Entry): number => count + missed
-    this.#missed = Float64Array.from(this.#entries.values(), mostOf).sort()[KEPT]!
+    this.#missed = new Float64Array([...this.#entries.values()].map(mostOf)).sort()[KEPT]!
     const kept = new Map<string, Entry>()
     for (const [key, entry] of this.#entries) if (mostOf(entry) > this.#missed) kept.set(key, entry)
     this.#entries = kept

@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto'
+import type { Claim } from '../algorithms/operation.js'
 import type { Engine } from '../engine/engine.js'
+import type { CallerCounter } from '../engine/events.js'
 import type { Space } from '../options/key.js'
 import { attempt, ignore } from '../support/maybe-promise.js'
 import { monotonicMs, Timer } from '../support/timers.js'
@@ -26,7 +28,7 @@ const HEARTBEAT_MS = 4000
 const REPORT_BYTES_PER_MS = 50
 
 /** Who calls most, over the last few minutes. On a shared store, each process reports its own to the others. */
-export class TopCallers {
+export class TopCallers implements CallerCounter {
   readonly #engine: Engine
   readonly #process = randomUUID()
   /** This minute, by policy. Each has two streams for each kind of key: allowed and refused. */
@@ -39,11 +41,9 @@ export class TopCallers {
 
   constructor(engine: Engine) {
     this.#engine = engine
-    engine.events.on('counted', (policy, { space, key }, isRefused) =>
-      this.#count(policy, 2 * space + Number(isRefused), key)
-    )
+    engine.callers = this
     engine.events.once('closed', () => {
-      engine.events.removeAllListeners('counted')
+      engine.callers = undefined
       this.#timer.stop()
     })
   }
@@ -61,7 +61,8 @@ export class TopCallers {
       .slice(0, limit)
   }
 
-  #count(policy: string, stream: number, key: string): void {
+  count(policy: string, { space, key }: Claim, isRefused: boolean): void {
+    const stream = 2 * space + Number(isRefused)
     let streams = this.#current.get(policy)
     if (streams === undefined) {
       streams = new Array(STREAMS)
