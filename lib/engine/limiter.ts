@@ -80,20 +80,14 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
   #acquire(key: unknown, options: AcquireOptions | undefined = {}): MaybePromise<Lease> {
     const clean = validate(schemas.acquire, options, this.place)
     const { loading } = this.policy.engine.control
-    if (loading !== undefined) return this.#acquireAfter(loading, key, clean)
     const { cost, signal, maxWait } = clean
     const claims = this.#claims(key, cost, clean)
     signal?.throwIfAborted()
-    if (signal === undefined && this.policy.queue === undefined) return this.#take(claims)
-    return andThen(acquire(claims, { priority: 0, arrival: nextArrival(), maxWaitMs: maxWait, signal }), leaseOf)
-  }
-
-  /** A limiter that is closed meanwhile still answers a call that it has accepted. */
-  #acquireAfter(loading: Promise<void>, key: unknown, options: Clean<AcquireOptions>): Promise<Lease> {
-    const claims = this.#claims(key, options.cost, options)
-    const call = { priority: 0, arrival: nextArrival(), maxWaitMs: options.maxWait, signal: options.signal }
-    options.signal?.throwIfAborted()
-    return loading.then(() => andThen(acquire(renew(claims, call), call), leaseOf))
+    if (loading === undefined && signal === undefined && this.policy.queue === undefined) return this.#take(claims)
+    const call = { priority: 0, arrival: nextArrival(), maxWaitMs: maxWait, signal }
+    // A limiter that is closed meanwhile still answers a call that it has accepted.
+    if (loading !== undefined) return loading.then(() => andThen(acquire(renew(claims, call), call), leaseOf))
+    return andThen(acquire(claims, call), leaseOf)
   }
 
   #claims(callerKey: unknown, cost: unknown, own: Clean<AcquireOptions> | undefined): Claims {

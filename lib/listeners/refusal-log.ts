@@ -23,8 +23,9 @@ export function logRefusals({ events }: Engine, logger: InfoLogger): void {
       logged.clear()
       periodEndsAt = now + PERIOD_MS
     }
+    if (logged.size === MOST_LINES) return
     const id = `${policy} ${claim.space} ${claim.key}`
-    if (logged.size === MOST_LINES || logged.has(id)) return
+    if (logged.has(id)) return
     logged.add(id)
     // A custom key may be a secret.
     const caller = claim.space === Space.custom ? { fingerprint: fingerprintOf(claim.key) } : key

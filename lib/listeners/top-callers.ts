@@ -67,8 +67,10 @@ export class TopCallers implements CallerCounter {
     if (streams === undefined) {
       streams = new Array(STREAMS)
       this.#current.set(policy, streams)
-      if (!this.#timer.running) this.#sliceEndsAt = monotonicMs() + SLICE_MS
-      if (!this.#timer.running) this.#timer.start(SHORTEST_REPORT_INTERVAL_MS)
+      if (!this.#timer.running) {
+        this.#sliceEndsAt = monotonicMs() + SLICE_MS
+        this.#timer.start(SHORTEST_REPORT_INTERVAL_MS)
+      }
     }
     streams[stream] ??= new HeavyHitters()
     streams[stream].add(key)

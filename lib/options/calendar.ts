@@ -41,6 +41,8 @@ const ABBREVIATION = /^(?!UTC|GMT)[a-z]{3}$/i
 const ISO = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|[+-][01]\d(?::?[0-5]\d)?)?$/
 
 const formatOf = memoize((timeZone) => new Intl.DateTimeFormat('en-US', { timeZone, timeZoneName: 'longOffset' }), 1000)
+/** A window that is a function is read on every request, and asking Intl is slow. */
+const isTimeZone = memoize(isKnownZone, 1000)
 const lastPeriods = new WeakMap<Calendar, Period>()
 
 export function readCalendar({ calendar, timeZone, anchor }: CalendarOptions, place: string): Calendar {
@@ -64,7 +66,7 @@ export function periodAt(calendar: Calendar, time: number): Period {
   return period
 }
 
-function isTimeZone(name: string): boolean {
+function isKnownZone(name: string): boolean {
   try {
     offsetAt(name, 0)
     return !ABBREVIATION.test(name)

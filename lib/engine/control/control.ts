@@ -10,7 +10,7 @@ import type { Store } from '../../stores/store.js'
 import { weakTimer } from '../../support/timers.js'
 import { misfit, Overrides, type PolicyForm, type StoredOverride } from './overrides.js'
 
-type Target = Pick<StoredOverride, 'policy' | 'space' | 'key'>
+export type Target = Pick<StoredOverride, 'policy' | 'space' | 'key'>
 
 const POLL_MS = 400
 const MOST_OVERRIDES = 10_000

@@ -5,7 +5,8 @@ import type { LimiterChanges, OverrideChanges } from '../../options/schemas.js'
 import * as schemas from '../../options/schemas.js'
 import { readAmount, validate } from '../../options/validate.js'
 import type { Policy } from '../policy.js'
-import { type Changes, misfit, type StoredOverride } from './overrides.js'
+import type { Target } from './control.js'
+import { type Changes, misfit } from './overrides.js'
 
 export interface Override<Key = PartitionKey> extends Changes {
   /** Undefined for the whole policy. */
@@ -137,7 +138,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
   }
 
   /** A policy with one pool has nothing but the whole. */
-  #targetOf(options: object): Pick<StoredOverride, 'policy' | 'space' | 'key'> {
+  #targetOf(options: object): Target {
     this.assertOpen()
     const whole = { policy: this.policy.path }
     if (!('key' in options) || options.key === undefined) return whole

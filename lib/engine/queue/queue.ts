@@ -2,8 +2,8 @@ import type { Claim } from '../../algorithms/operation.js'
 import type { Store } from '../../stores/store.js'
 import type { Engine } from '../engine.js'
 import type { QueueStatus } from '../events.js'
-import { type Holdup, Line, type LineOwner, type Waiting } from './line.js'
-import { ArrivalOrder, type Order } from './order.js'
+import { type Holdup, Line, type LineOwner } from './line.js'
+import { ArrivalOrder } from './order.js'
 
 export interface QueueSettings {
   readonly name: string
@@ -107,7 +107,7 @@ export class Queue implements LineOwner, QueueStatus {
     let line = this.#lines.get(id)
     if (line === undefined) {
       const unpins = claims.map((claim) => this.engine.store.pin?.(claim))
-      line = new Line(this, this.#newOrder(), () => {
+      line = new Line(this, new ArrivalOrder(this.settings.order === 'newest-first'), () => {
         for (const unpin of unpins) unpin?.()
         this.#lines.delete(id)
         if (this.#lines.size === 0) this.#markIdle()
@@ -131,10 +131,6 @@ export class Queue implements LineOwner, QueueStatus {
       if (line.round !== undefined) this.engine.track(line.round)
       for (const waiter of [...line.waiters]) waiter.refuse('closed')
     }
-  }
-
-  #newOrder(): Order<Waiting> {
-    return new ArrivalOrder(this.settings.order === 'newest-first')
   }
 
   #markBusy(): void {
