@@ -1,4 +1,4 @@
-// npm run bench [-- suite... ] [-- --write]. With --write, a run of all suites updates docs/benchmarks.md.
+// npm run bench [-- suite... ] [-- --write]. --write updates their tables in docs/benchmarks.md.
 import { readFileSync, writeFileSync } from 'node:fs'
 import { parseArgs } from 'node:util'
 import { ratioChart } from './chart.js'
@@ -7,23 +7,37 @@ import { http, smoke } from './suites/http.js'
 import { load } from './suites/load.js'
 import { footprint, limiter, queue } from './suites/memory.js'
 import { outbound, scheduling } from './suites/outbound.js'
+import { overload } from './suites/overload.js'
 import { redis } from './suites/redis.js'
 import { features, requests } from './suites/requests.js'
 
-const measured = { requests, http, limiter, queue, redis, distance, outbound, scheduling, footprint, features, load }
+const measured = {
+  requests,
+  http,
+  limiter,
+  queue,
+  redis,
+  distance,
+  outbound,
+  scheduling,
+  footprint,
+  features,
+  load,
+  overload
+}
 const suites = { ...measured, smoke }
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true })
-if (positionals.some((name) => !(name in suites)) || (values.write && positionals.length > 0)) {
-  throw new Error(`Name any of ${Object.keys(suites).join(', ')}, or pass --write alone`)
+if (positionals.some((name) => !(name in suites))) {
+  throw new Error(`Name any of ${Object.keys(suites).join(', ')}`)
 }
 
 const page = new URL('../docs/benchmarks.md', import.meta.url)
 const bars = []
 for (const name of positionals.length > 0 ? positionals : Object.keys(measured)) {
-  const report = await suites[name](bars)
+  const report = await suites[name](bars, values.write)
   console.log(`\n## ${name}\n\n${report}`)
   if (!values.write) continue
   const section = new RegExp(`(?<=<!-- ${name} -->\n)[^]*?(?=<!-- end -->)`)
   writeFileSync(page, readFileSync(page, 'utf8').replace(section, `${report}\n`))
 }
-if (values.write) writeFileSync(new URL('benchmarks.svg', page), ratioChart(bars))
+if (values.write && positionals.length === 0) writeFileSync(new URL('benchmarks.svg', page), ratioChart(bars))

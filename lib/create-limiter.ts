@@ -6,15 +6,19 @@ import { Policy } from './engine/policy.js'
 import { type Services, startEngine } from './listeners/start-engine.js'
 import { InvalidOption } from './options/errors.js'
 import { readLimiterKey, Space } from './options/key.js'
-import { validateLimit } from './options/limit.js'
+import { isAdaptive, validateAdaptive, validateLimit } from './options/limit.js'
 import * as schemas from './options/schemas.js'
 import { isRecord } from './options/validate.js'
 
-export type LimiterOptions = schemas.AlgorithmOptions & Omit<Static<typeof schemas.limiter>, keyof Services> & Services
+type CountingOptions = schemas.AlgorithmOptions & Omit<Static<typeof schemas.limiter>, keyof Services>
+
+export type LimiterOptions = (CountingOptions | Omit<Static<typeof schemas.adaptiveLimiter>, keyof Services>) & Services
 
 export function createLimiter(options: LimiterOptions): Limiter {
   const place = isRecord(options) && typeof options.name === 'string' ? `limiter '${options.name}'` : 'createLimiter'
-  const spec = validateLimit(schemas.limiter, options, place)
+  const spec = isAdaptive(options, place)
+    ? validateAdaptive(schemas.adaptiveLimiter, options, place)
+    : validateLimit(schemas.limiter, options, place)
   if (spec.maxHold !== undefined) {
     throw new InvalidOption(
       place,

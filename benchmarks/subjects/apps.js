@@ -42,7 +42,7 @@ const libraries = {
   async ours(app, { max, client, prefix, feature, hook, algorithm = 'fixed-window', limits = 1, overridesFrom }) {
     const policy = {
       ...shapeOf(algorithm, max),
-      hook,
+      ...(hook && { hook }),
       ...{
         async: { max: async () => max, partitionBy: async (request) => request.ip },
         count: { count: 'succeeded' },

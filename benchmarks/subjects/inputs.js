@@ -32,6 +32,7 @@ export function keySequence({ keys = 10_000, style = 'short', spread = 'even', r
 export const PLENTY = 1e9
 
 export function shapeOf(algorithm, max = PLENTY) {
+  if (algorithm === 'adaptive') return { algorithm }
   if (algorithm === 'concurrency') return { algorithm, max }
   // A slow refill keeps the keys alive, as they are under the other algorithms.
   return { algorithm, max, timeWindow: '1h', ...(algorithm === 'token-bucket' && { refill: 1 }) }

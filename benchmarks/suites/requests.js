@@ -45,6 +45,7 @@ const FEATURES = [
   ['Sliding window', { algorithm: 'sliding-window' }],
   ['Token bucket', { algorithm: 'token-bucket' }],
   ['Concurrency', { algorithm: 'concurrency' }],
+  ['Adaptive, not overloaded (it sends no headers)', { algorithm: 'adaptive' }],
   ['1,000,000 callers', { keys: 1e6 }, PEERS],
   ['A new caller each time', { spread: 'new' }, PEERS],
   ['IPv6 callers', { style: 'ipv6' }, [FASTIFY]],

@@ -37,14 +37,14 @@ export type Traits = Partial<
 >
 
 /** Names are escaped and the shape is spelled out, so no two policies, and no two shapes of one, share an id. */
-export function ruleId(names: readonly string[], { algorithm, timeWindow }: Shape): string {
+export function ruleId(names: readonly string[], { algorithm, timeWindow, isAdaptive }: Shape): string {
   const path = names.map((name) =>
     JSON.stringify(name)
       .slice(1, -1)
       .replace(/[%:/{}]/g, encodeURIComponent)
   )
   const period = typeof timeWindow === 'object' ? timeWindow.period : (timeWindow ?? '')
-  return [path.join('/'), `${algorithm[0]}${period}`].join(':')
+  return [path.join('/'), `${isAdaptive ? 'a' : algorithm[0]}${period}`].join(':')
 }
 
 export function windowOf({ timeWindow = 0 }: Shape): number {

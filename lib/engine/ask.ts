@@ -2,16 +2,31 @@
 import { isGranted, type Question, type Result } from '../algorithms/operation.js'
 import { publicKey } from '../options/key.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
+import type { Service } from './adaptive/service.js'
 import { Charge, type Charges, type Claims, isRefused } from './charge.js'
 import type { Reason } from './events.js'
+import type { PolicyClaim } from './policy.js'
 
 /** Charges all the claims or none. */
 export function take(claims: Claims): MaybePromise<Charges> {
-  return claims[0]!.policy.engine.ask({ kind: 'take', claims }, chargesOf)
+  const { engine, pool } = claims[0]!.policy
+  return pool === undefined ? engine.ask({ kind: 'take', claims }, chargesOf) : takeFromPool(claims[0]!, true)
+}
+
+/** An adaptive policy's claim always comes alone. */
+export function takeFromPool(claim: PolicyClaim, mayWait: boolean): Charges {
+  return poolCharges(claim, claim.policy.pool!.take(claim, claim.weight, mayWait), true)
+}
+
+function poolCharges(claim: PolicyClaim, service: Service | undefined, isTaken: boolean): Charges {
+  if (service === undefined) return [Charge.refusal(claim, 'overloaded')]
+  return [new Charge(claim, service, isTaken, service.wouldBeRefused ? 'overloaded' : undefined)]
 }
 
 /** Answers as `take` would, but spends nothing and starts no block. */
 export function peek(claims: Claims): MaybePromise<Charges> {
+  const { pool } = claims[0]!.policy
+  if (pool !== undefined) return poolCharges(claims[0]!, pool.peek(claims[0]!), false)
   const harmless = claims.map((claim) => claim.with({ ahead: claim.ahead, blockMs: 0 }))
   return claims[0]!.policy.engine.ask({ kind: 'peek', claims: harmless }, chargesOf)
 }

@@ -1,6 +1,7 @@
 import { type Amendment, type Result, UNCOUNTED, UNKNOWN_WAIT, uncounted } from '../algorithms/operation.js'
 import { andThen, eachOf, ignore, type MaybePromise } from '../support/maybe-promise.js'
 import { Timer } from '../support/timers.js'
+import type { Service } from './adaptive/service.js'
 import { isOurFault, type Reason } from './events.js'
 import type { Policy, PolicyClaim } from './policy.js'
 
@@ -75,6 +76,8 @@ export class Charge {
     const amount = policy.isConcurrency ? 0 : permits
     this.status = policy.isConcurrency ? 'none' : 'spent'
     this.#endHold()
+    if (policy.pool !== undefined) return policy.pool.end(this.result as Service, permits === 0)
+    this.#payments = []
     const released = this.#pay('release', amount, blockMs)
     if (amount < claim.cost || policy.blocksOn === 'outcome') policy.wake(claim)
     return released
@@ -124,7 +127,6 @@ export class Charge {
 
   #endHold(): void {
     const { policy } = this
-    this.#payments = []
     this.#hold?.deadline?.stop()
     if (!policy.isConcurrency) return
     policy.active--

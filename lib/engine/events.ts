@@ -2,7 +2,8 @@
 import type { Claim, Verdict } from '../algorithms/operation.js'
 import type { PartitionKey } from '../options/key.js'
 
-export type Reason = Exclude<Verdict, 'allowed' | 'unchecked'> | 'queue-full' | 'queue-timeout' | 'closed'
+export type Reason =
+  Exclude<Verdict, 'allowed' | 'unchecked'> | 'queue-full' | 'queue-timeout' | 'overloaded' | 'closed'
 
 /** The caller did nothing wrong, and no wait is known to help. */
 export function isOurFault(reason: Reason | undefined): boolean {
@@ -18,6 +19,8 @@ export interface Tallies {
   readonly refusals: Readonly<Partial<Record<Reason, number>>>
   readonly shadowRefused: number
   readonly active: number
+  /** An adaptive policy's. Its limit is Infinity until it has found one. */
+  readonly pool: { readonly limit: number } | undefined
 }
 
 export interface QueueStatus {

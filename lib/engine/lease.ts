@@ -54,7 +54,7 @@ export class ChargedLease implements Lease {
     this.allowed = refusal === undefined
     this.policy = claim.policy.name
     this.key = publicKey(claim.space, claim.key)
-    this.max = claim.max
+    this.max = claim.policy.pool?.limit ?? claim.max
     this.used = result.used + result.held
     this.remaining = result.remaining
     this.resetMs = Math.max(result.emptyMs, result.blockedMs)

@@ -1,14 +1,15 @@
 import type { Question, Result } from '../algorithms/operation.js'
 import { InvalidOption, NotSynchronous } from '../options/errors.js'
 import type { Digest, PartitionKey } from '../options/key.js'
-import { readRate } from '../options/limit.js'
+import { ADAPTIVE_HINTS, readRate } from '../options/limit.js'
 import type { AcquireOptions } from '../options/schemas.js'
 import * as schemas from '../options/schemas.js'
 import { type Clean, readAmount, validate } from '../options/validate.js'
 import { andThen, ignore, type MaybePromise } from '../support/maybe-promise.js'
 import { acquire } from './acquire.js'
+import { admit } from './admit.js'
 import { chargesOf, peek, record } from './ask.js'
-import { behindWaiters, newcomer, nextArrival, renew } from './call.js'
+import { behindWaiters, type Call, newcomer, nextArrival, renew } from './call.js'
 import type { Charges, Claims } from './charge.js'
 import { type LimiterControl, type Locate, PolicyControl } from './control/policy-control.js'
 import { ChargedLease, type Decision, type Lease } from './lease.js'
@@ -21,7 +22,7 @@ export interface Limiter<Key = string | number | Digest> extends LimiterControl<
   /** Never waits. Memory store only. */
   acquireSync(key: Key, cost?: number): Lease<Key>
   /** What `acquire` would answer without waiting. Spends nothing. */
-  peek(key: Key, options?: Omit<AcquireOptions, 'signal' | 'maxWait'>): Promise<Decision<Key>>
+  peek(key: Key, options?: Omit<AcquireOptions, 'signal' | 'maxWait' | 'weight'>): Promise<Decision<Key>>
   stats(): PolicyStats
   /** Refuses the waiters. Leases can still be released. */
   close(): Promise<void>
@@ -46,7 +47,8 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
   }
 
   acquireSync(key: unknown, cost?: number): Lease {
-    const { engine, queue } = this.policy
+    const { engine, queue, pool } = this.policy
+    if (pool !== undefined) return this.#admit(key, { cost, maxWait: 0 }) as Lease
     if (engine.store.shared) throw new NotSynchronous(this.place)
     const claims = this.#claims(key, cost, undefined)
     const lease = this.#take(queue === undefined ? claims : behindWaiters(claims, newcomer()))
@@ -78,6 +80,7 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
   }
 
   #acquire(key: unknown, options: AcquireOptions | undefined = {}): MaybePromise<Lease> {
+    if (this.policy.pool !== undefined) return this.#admit(key, options)
     const clean = validate(schemas.acquire, options, this.place)
     const { loading } = this.policy.engine.control
     const { cost, signal, maxWait } = clean
@@ -88,6 +91,17 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
     // A limiter that is closed meanwhile still answers a call that it has accepted.
     if (loading !== undefined) return loading.then(() => andThen(acquire(renew(claims, call), call), leaseOf))
     return andThen(acquire(claims, call), leaseOf)
+  }
+
+  /** It reads the overrides without waiting for them, as an adaptive policy must work whatever the store does. */
+  #admit(callerKey: unknown, options: AcquireOptions): MaybePromise<Lease> {
+    this.assertOpen()
+    void this.policy.engine.control.loading
+    const { weight, signal, maxWait } = validate(schemas.admit, options, this.place, ADAPTIVE_HINTS)
+    const { space, key } = this.locate(callerKey)
+    signal?.throwIfAborted()
+    const callOf = (): Call => ({ priority: 0, arrival: nextArrival(), signal })
+    return andThen(admit(this.policy.weightedClaim(space, key, weight), callOf, maxWait), leaseOf)
   }
 
   #claims(callerKey: unknown, cost: unknown, own: Clean<AcquireOptions> | undefined): Claims {

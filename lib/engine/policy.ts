@@ -3,6 +3,7 @@ import { isConcurrency, type Rule, type Traits } from '../algorithms/rule.js'
 import type { Space } from '../options/key.js'
 import type { Rate, Shape } from '../options/limit.js'
 import type { StoreErrorMode } from '../options/schemas.js'
+import { Pool } from './adaptive/pool.js'
 import { Overrides, type PolicyForm } from './control/overrides.js'
 import type { Engine } from './engine.js'
 import type { Reason, Tallies } from './events.js'
@@ -15,10 +16,11 @@ export interface PolicySpec extends Shape {
   /** Undefined where every call brings its own. */
   max: number | undefined
   cost?: number
+  weight?: number
   block?: number | { for: number | string | (number | string)[]; after?: number | string }
   /** The options that every call brings for itself. */
   byCall?: readonly (keyof Rate)[]
-  queue?: { limit: number; order?: 'oldest-first' | 'newest-first'; maxWait?: number }
+  queue?: { limit?: number; order?: 'oldest-first' | 'newest-first'; maxWait?: number }
   shadow?: boolean
   onStoreError?: StoreErrorMode
   /** Permits are held until this is known: that the call counts, or that its provider has seen it. */
@@ -35,6 +37,8 @@ export interface PolicyStats {
   queued: number
   /** Concurrency leases that are held now. */
   active: number
+  /** Adaptive policies only: how many calls may run at once. Null while nothing shows a need for a limit. */
+  limit?: number | null
 }
 
 const DEFAULT_MAX_HOLD_MS = 300_000
@@ -46,6 +50,8 @@ export class Policy implements Tallies {
   readonly engine: Engine
   readonly name: string
   readonly queue: Queue | undefined
+  /** What an adaptive policy asks in place of the store. */
+  readonly pool: Pool | undefined
   /** Its place among the limits that share its queue. */
   readonly queueIndex: number
   readonly isShadow: boolean
@@ -73,9 +79,6 @@ export class Policy implements Tallies {
     this.isShadow = spec.shadow ?? false
     this.isConcurrency = isConcurrency(spec)
     this.isInternal = spec.isInternal ?? false
-    this.queue = sharedQueue ?? queueOf(engine, name, spec)
-    this.queueIndex = this.queue?.addLimit() ?? 0
-    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue ? 'queue' : 'limit'
     this.path = id.slice(0, id.lastIndexOf(':'))
     this.spec = spec
     const { for: durations = 0, after = 0 } = typeof spec.block === 'object' ? spec.block : { for: spec.block }
@@ -90,10 +93,18 @@ export class Policy implements Tallies {
       queued: sharedQueue !== undefined || spec.queue !== undefined,
       onStoreError: spec.onStoreError
     }
-    this.form = { isBucket: spec.algorithm === 'token-bucket', hasFixedMax: spec.max !== undefined }
+    this.form = {
+      isBucket: spec.algorithm === 'token-bucket',
+      isAdaptive: spec.isAdaptive ?? false,
+      hasFixedMax: spec.max !== undefined
+    }
     const overrides =
       sharedQueue === undefined ? engine.overridesOf(this.path, this.form) : new Overrides(engine.control.now)
     this.numbers = new Numbers(id, spec, spec.max, traits, overrides)
+    this.pool = spec.isAdaptive ? new Pool(engine, name, this.numbers, spec) : undefined
+    this.queue = sharedQueue ?? this.pool?.queue ?? queueOf(engine, name, spec)
+    this.queueIndex = this.queue?.addLimit() ?? 0
+    this.blocksOn = spec.holdsUntil === 'outcome' ? 'outcome' : this.queue ? 'queue' : 'limit'
     if (!this.isInternal) engine.names.add(name)
     if (sharedQueue === undefined) engine.events.emit('policyAdded', this)
   }
@@ -115,6 +126,11 @@ export class Policy implements Tallies {
   claim(space: Space, key: string, cost: number = this.spec.cost ?? 1, ownMax?: number, ownRate?: Rate): PolicyClaim {
     const own = ownMax === undefined && ownRate === undefined ? undefined : { max: ownMax, rate: ownRate }
     return new PolicyClaim(this, space, key, own, cost, 0, this.#blocksAtLimit(space, key) ? this.blockMs : 0)
+  }
+
+  /** For an adaptive policy, where a call has a weight and no cost. */
+  weightedClaim(space: Space, key: string, weight: number | undefined = this.spec.weight): PolicyClaim {
+    return new PolicyClaim(this, space, key, weight === undefined ? undefined : { weight }, 1, 0, 0)
   }
 
   /** Nobody waits under a shadow policy, so its limit stands in for its queue, unless an override enforces it. */
@@ -145,21 +161,24 @@ export class Policy implements Tallies {
   stats(): PolicyStats {
     const { allowed, shadowRefused, active } = this
     const refused = Object.values(this.refusals).reduce((sum, count) => sum + count, 0)
-    return { allowed, refused, shadowRefused, queued: this.queue?.size ?? 0, active }
+    const stats = { allowed, refused, shadowRefused, queued: this.queue?.size ?? 0, active }
+    const limit = this.pool?.limit
+    return limit === undefined ? stats : { ...stats, limit: limit === Infinity ? null : limit }
   }
 }
 
 /** A policy that counts outcomes lets a call wait briefly for those that are still open. */
 function queueOf(engine: Engine, name: string, { queue, holdsUntil }: PolicySpec): Queue | undefined {
   if (queue === undefined && holdsUntil !== 'outcome') return undefined
-  const { limit, order = 'oldest-first', maxWait = DEFAULT_MAX_WAIT_MS } = queue ?? OUTCOME_QUEUE
+  const { limit = 0, order = 'oldest-first', maxWait = DEFAULT_MAX_WAIT_MS } = queue ?? OUTCOME_QUEUE
   const waitsOut = ({ reason, waitMs }: Holdup): boolean => reason === 'limit' && (queue !== undefined || waitMs < 0)
   return new Queue(engine, { name, owner: 'policy', limit, unit: 'permits', order, maxWaitMs: maxWait, waitsOut })
 }
 
 interface OwnNumbers {
-  readonly max: number | undefined
-  readonly rate: Rate | undefined
+  readonly max?: number
+  readonly rate?: Rate
+  readonly weight?: number
 }
 
 /** A claim that remembers its policy. To a store it is plain data, as the rest is private. */
@@ -198,6 +217,10 @@ export class PolicyClaim implements Claim {
 
   get policy(): Policy {
     return this.#policy
+  }
+
+  get weight(): number {
+    return this.#own?.weight ?? 1
   }
 
   /** The same question under the policy's present numbers, but for the changes. */

@@ -20,6 +20,9 @@ export function queueRefusal(queue: Queue, reason: Reason, old: Claims, call: Ca
   const claims = renew(old, call)
   const own = claimsOn(queue, claims)
   if (isOurFault(reason)) return [Charge.refusal(own[0]!, reason)]
+  const { pool } = own[0]!.policy
+  pool?.noteRefusal(own[0]!)
+  if (pool !== undefined) return [Charge.refusal(own[0]!, 'overloaded')]
   if (reason === 'too-costly') return [Charge.refusal(claims.find(canNeverPass) ?? own[0]!, reason)]
 
   return andThen(peek(behindWaiters(claims, newcomer(call.priority))), (charges) => {

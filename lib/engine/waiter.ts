@@ -58,6 +58,10 @@ export class Waiter implements Waiting {
     })
   }
 
+  get claim(): Claims[number] {
+    return this.#claims[0]!
+  }
+
   get roomBehind(): number {
     if (isRefused(this.#answer)) return 0
     const fits = this.#answer.map(({ claim, result }) => (claim.cost > 0 ? result.remaining / claim.cost : Infinity))

@@ -65,6 +65,10 @@ class Metrics {
     this.#observe('level', 'active_leases', 'Concurrency leases that are held', (observe) => {
       for (const each of this.#policies) if (each.isConcurrency) observe(each.active, { policy: each.name })
     })
+    this.#observe('level', 'adaptive_limit', 'The limit that an adaptive policy has found, or 0', (observe) => {
+      for (const { pool, name: policy } of this.#policies)
+        if (pool !== undefined) observe(pool.limit === Infinity ? 0 : pool.limit, { policy })
+    })
     this.#observe('level', 'queued_requests', 'Requests and outbound calls that are waiting', (observe) => {
       for (const { queues } of this.#sources)
         for (const { size, owner, name } of queues) observe(size, { [owner]: name })

@@ -15,6 +15,9 @@ export interface Shape {
   refillMode?: 'continuous' | 'step'
   maxHold?: number
   leaseTime?: number
+  /** A limit on concurrency that finds its own number, between `min` and `max`. */
+  isAdaptive?: boolean
+  min?: number
 }
 
 const ALGORITHM_HINTS: Hints = {
@@ -23,7 +26,31 @@ const ALGORITHM_HINTS: Hints = {
   refill: "It belongs to algorithm: 'token-bucket'",
   refillMode: "It belongs to algorithm: 'token-bucket'",
   maxHold: "It belongs to algorithm: 'concurrency'",
-  leaseTime: "It belongs to algorithm: 'concurrency'"
+  leaseTime: "It belongs to algorithm: 'concurrency'",
+  min: "It belongs to algorithm: 'adaptive'",
+  weight: "It belongs to algorithm: 'adaptive'"
+}
+
+export const ADAPTIVE_HINTS: Hints = {
+  timeWindow: 'An adaptive policy has no window. Select a second policy for the quota',
+  cost: 'An adaptive policy measures what each call costs. To give a caller a larger share, write weight'
+}
+
+export function isAdaptive(options: unknown, place: string): boolean {
+  if (!isRecord(options)) return false
+  return validate(schemas.policyChoice, { algorithm: options.algorithm }, place).algorithm === 'adaptive'
+}
+
+/** `schema` is `adaptive` with the options of its place. */
+export function validateAdaptive<Options extends TObject>(
+  schema: Options,
+  options: unknown,
+  place: string
+): Omit<Clean<Static<Options>>, 'algorithm' | 'max'> & Shape & { max: number } {
+  const clean = validate(schema, options, place, ADAPTIVE_HINTS)
+  const { min = 1, max = Infinity } = clean as { min?: number; max?: number }
+  if (min > max) throw new InvalidOption(place, `min (${min}) must not be above max (${max})`)
+  return { ...clean, algorithm: 'concurrency', isAdaptive: true, max }
 }
 
 /** Validates options made of one algorithm's own and those in `common`. */

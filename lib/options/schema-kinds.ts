@@ -8,6 +8,10 @@ export function Whole(minimum: number, maximum = Number.MAX_SAFE_INTEGER): TUnsa
   return Type.Unsafe<number | string>(Type.Integer({ description, minimum, maximum }))
 }
 
+export function Weight(): TUnsafe<number | string> {
+  return Type.Unsafe(Type.Number({ description: 'a number from 0.001 to 1000000', minimum: 0.001, maximum: 1e6 }))
+}
+
 /** Milliseconds, or text such as `'10s'`. */
 export function Duration(minimum: number): TUnsafe<number | string> {
   const description = `milliseconds or text such as '10s', from ${minimum} ms to 100 years`

@@ -1,5 +1,5 @@
 import Type, { type Static } from 'typebox'
-import { Callback, Deadline, Duration, Instance, ValidDate, Whole } from './schema-kinds.js'
+import { Callback, Deadline, Duration, Instance, ValidDate, Weight, Whole } from './schema-kinds.js'
 
 const { Enum, Optional } = Type
 
@@ -50,6 +50,22 @@ export const algorithmChoice = Type.Object({
   algorithm: Optional(Enum(['fixed-window', 'sliding-window', 'token-bucket', 'concurrency']))
 })
 
+/** Like `algorithmChoice`, where the policy is no throttle's limit. */
+export const policyChoice = Type.Object({
+  algorithm: Optional(Enum(['fixed-window', 'sliding-window', 'token-bucket', 'concurrency', 'adaptive']))
+})
+
+export const adaptive = Type.Object({
+  algorithm: Type.Literal('adaptive'),
+  /** Bounds on the limit that it finds. Equal, they make a fixed pool. Default: 1, and none. */
+  min: Optional(Whole(1)),
+  max: Optional(Whole(1)),
+  /** Default: 10,000 calls in all, for 500 ms each. */
+  queue: Optional(Type.Object({ limit: Optional(Whole(1, 1_000_000)), maxWait: Optional(Duration(1)) })),
+  /** Report what it would refuse, but never refuse or delay. */
+  shadow: Optional(Type.Boolean())
+})
+
 export const amounts = Type.Object({
   /** Permits per window, in a full bucket, or at once. */
   max: Whole(0),
@@ -96,6 +112,13 @@ export const limiter = Type.Object({
   name: Optional(name)
 })
 
+export const adaptiveLimiter = Type.Object({
+  ...adaptive.properties,
+  ...services.properties,
+  weight: Optional(Weight()),
+  name: limiter.properties.name
+})
+
 export const rate = Type.Object({
   /** This partition's window and refill, in place of the policy's. Required where that is a function of the request. */
   timeWindow: Optional(fixedWindow),
@@ -110,6 +133,13 @@ export const acquire = Type.Object({
   signal: Optional(signal),
   /** Replaces the queue's `maxWait`. `0` never waits. */
   maxWait: Optional(Deadline())
+})
+
+export const admit = Type.Object({
+  /** Adaptive limiters only: this caller's share. Default 1. */
+  weight: Optional(Weight()),
+  signal: acquire.properties.signal,
+  maxWait: acquire.properties.maxWait
 })
 
 export const update = Type.Object({
@@ -196,7 +226,7 @@ export type AlgorithmOptions<Default extends AlgorithmName = 'fixed-window'> = E
   }[AlgorithmName]
 >
 export type StoreErrorMode = Static<typeof onStoreError>
-export type AcquireOptions = Static<typeof acquire>
+export type AcquireOptions = Static<typeof acquire> & Static<typeof admit>
 export type OverrideChanges = Omit<Static<typeof override>, 'key'>
 export type LimiterChanges = Static<typeof update>
 export type MemoryStoreOptions = Static<typeof memoryStore>

@@ -1,17 +1,19 @@
 import type { FastifyReply } from 'fastify'
 import { acquire } from '../engine/acquire.js'
+import { admit } from '../engine/admit.js'
 import { take } from '../engine/ask.js'
 import { type Call, nextArrival } from '../engine/call.js'
 import { type Charge, type Charges, type Claims, isRefused, refundAll } from '../engine/charge.js'
 import { ChargedLease, type Lease } from '../engine/lease.js'
 import type { MaybePromise } from '../support/maybe-promise.js'
+import type { Admission, Admissions } from './admission.js'
 import { onResponseEnd, onStatus } from './watch-reply.js'
 import { Work } from './work.js'
 
 const NONE: Charges = []
 
 const mayWait = ({ policy }: Claims[number]): boolean => policy.queue !== undefined
-const isHeld = ({ status }: Charge): boolean => status === 'held'
+const needsFollowing = ({ status, policy }: Charge): boolean => status === 'held' && policy.pool === undefined
 
 /** What one request has been charged, over all its checks. */
 export class Bill {
@@ -19,6 +21,8 @@ export class Bill {
   charges = NONE
   /** Set once it holds permits. */
   work: Work | undefined = undefined
+  /** The latest, once an adaptive policy has admitted it. */
+  admission: Admission | undefined = undefined
   hasWaited = false
   /** What it had been charged when its handler first checked a limit. */
   routeCharges: Charges | undefined = undefined
@@ -45,12 +49,35 @@ export class Bill {
     return claims.some(mayWait) ? acquire(claims, this.call(holdsNothing)) : take(claims)
   }
 
+  /** Like `ask`, for an adaptive policy. It keeps its other permits through so short a wait. */
+  askPool(claim: Claims[number], admissions: Admissions): MaybePromise<Charges> {
+    const callOf = (): Call => ({
+      priority: 0,
+      arrival: nextArrival(),
+      watch: (cancel) => onResponseEnd(this.reply, cancel)
+    })
+    const answer = admit(claim, callOf)
+    if (!(answer instanceof Promise)) return this.noteAdmission(answer, admissions)
+    return answer.then(
+      (charges) => this.noteAdmission(charges, admissions),
+      (error: unknown) => {
+        this.refund(() => true)
+        throw error
+      }
+    )
+  }
+
+  private noteAdmission(charges: Charges, admissions: Admissions): Charges {
+    if (!isRefused(charges)) this.admission = admissions.add(charges[0]!, this.reply, this.admission)
+    return charges
+  }
+
   /** Adds charges that were granted. */
   add(charges: Charges): void {
     this.replace(this.charges.length === 0 ? charges : [...this.charges, ...charges])
-    if (!charges.some(isHeld)) return
+    if (!charges.some(needsFollowing)) return
     this.work ??= new Work(this.reply)
-    for (const charge of charges.filter(isHeld)) this.work.follow(charge)
+    for (const charge of charges.filter(needsFollowing)) this.work.follow(charge)
   }
 
   replace(charges: Charges): void {
@@ -95,7 +122,7 @@ export class Bill {
         return onResponseEnd(this.reply, cancel)
       },
       surrender: () => {
-        const earlier = this.charges.filter(({ status }) => holdsNothing && status !== 'none')
+        const earlier = this.charges.filter(({ status, policy }) => holdsNothing && status !== 'none' && !policy.pool)
         this.refund((charge) => earlier.includes(charge))
         return earlier.map(({ claim }) => claim.with())
       }

@@ -4,7 +4,8 @@ import type { PolicyClaim } from '../engine/policy.js'
 import { InvalidKey, InvalidOption } from '../options/errors.js'
 import { isDigest, readKey, readLimiterKey, Space } from '../options/key.js'
 import { type Rate, readRate } from '../options/limit.js'
-import { isRecord, readAmount } from '../options/validate.js'
+import { admit } from '../options/schemas.js'
+import { isRecord, readAmount, validate } from '../options/validate.js'
 import { andThen, type MaybePromise } from '../support/maybe-promise.js'
 import { addressMatcher, addressNormaliser, NO_ADDRESS } from './address.js'
 import type { Diagnostics } from './diagnostics.js'
@@ -61,6 +62,7 @@ export class Callers {
     request: FastifyRequest,
     isAnswered: boolean
   ): MaybePromise<PolicyClaim | undefined> {
+    if (routePolicy.policy.pool !== undefined) return this.#weightedClaim(routePolicy, request)
     if (hasFunctions(routePolicy)) return this.#computeClaim(routePolicy, request, isAnswered)
     return this.#locate(routePolicy, request, undefined, undefined, routePolicy.cost as number, isAnswered)
   }
@@ -92,6 +94,20 @@ export class Callers {
       if (address === NO_ADDRESS && ip !== NO_ADDRESS) throw new InvalidKey(place, 'ip is not an IP address')
       return { space: Space.address, key: address }
     }
+  }
+
+  #weightedClaim(routePolicy: RoutePolicy, request: FastifyRequest): MaybePromise<PolicyClaim | undefined> {
+    const { policy, weight } = routePolicy
+    const claim = hasFunctions(routePolicy)
+      ? this.#computeClaim(routePolicy, request, false)
+      : this.#locate(routePolicy, request, undefined, undefined, 1, false)
+    if (weight === undefined && policy.spec.weight === undefined) return claim
+    return andThen(claim, (plain) => {
+      if (plain === undefined) return undefined
+      return andThen(weight?.(request), (own) =>
+        policy.weightedClaim(plain.space, plain.key, validate(admit, { weight: own }, policy.place).weight)
+      )
+    })
   }
 
   #computeClaim(

@@ -1,19 +1,21 @@
 import type { FastifyRequest } from 'fastify'
 import { partitionOf } from '../algorithms/operation.js'
 import { record } from '../engine/ask.js'
-import { isRefused, leadOf } from '../engine/charge.js'
+import { type Charges, type Claims, isRefused, leadOf, refundAll } from '../engine/charge.js'
 import { ChargedLease, type Lease } from '../engine/lease.js'
 import { ClientLeft } from '../options/errors.js'
+import type { Admissions } from './admission.js'
 import { settled } from './checklist.js'
 import type { RoutePolicy } from './route-policy.js'
 import type { Services, Visit } from './visit.js'
+import { onAnswer } from './watch-reply.js'
 
 /** `request.checkRateLimit`. Each call is charged, but a policy of the route is not charged again without a cost. */
 export async function checkInHandler(
   policies: readonly RoutePolicy[],
   visit: Visit,
   request: FastifyRequest,
-  { callers, headers, refusals }: Services
+  { admissions, callers, headers, refusals }: Services
 ): Promise<Lease | null> {
   const { reply } = visit
   if (callers.isIdentified(request)) visit.work?.onSignIn()
@@ -30,7 +32,7 @@ export async function checkInHandler(
   visit.refund((charge) => earlier.includes(charge) && !paid.includes(charge))
   if (claims.length === 0) return paid.length === 0 ? null : ChargedLease.of(paid)
 
-  const charges = await Promise.resolve(visit.ask(claims, false)).catch((error: unknown) => {
+  const charges = await askAll(claims, visit, admissions).catch((error: unknown) => {
     throw error ?? new ClientLeft()
   })
   record(charges, request)
@@ -50,4 +52,24 @@ export async function checkInHandler(
   headers.write(reply, visit.charges)
   headers.expose(reply)
   return ChargedLease.of([...paid, ...charges])
+}
+
+/** Adaptive policies come last, one at a time. If one refuses, the others' permits go back. */
+async function askAll(claims: Claims, visit: Visit, admissions: Admissions): Promise<Charges> {
+  const counting = claims.filter(({ policy }) => policy.pool === undefined)
+  let charges = counting.length === 0 ? [] : await visit.ask(counting, false)
+  for (const claim of claims.filter(({ policy }) => policy.pool !== undefined)) {
+    if (isRefused(charges)) break
+    let admitted: Charges = []
+    try {
+      admitted = await visit.askPool(claim, admissions)
+    } finally {
+      if (admitted.length === 0 || isRefused(admitted)) refundAll(charges)
+    }
+    if (isRefused(admitted)) return admitted
+    // The route may have no onSend hook of ours.
+    onAnswer(visit.reply, () => admissions.endAll(visit.admission))
+    charges = [...charges, ...admitted]
+  }
+  return charges
 }

@@ -53,6 +53,11 @@ export class Checklist {
     return picks || mayExempt ? this.selectFirst(stage, caller, picks) : this.claimsOfDue(stage, caller)
   }
 
+  /** The claim of an adaptive policy, which comes after all the others. */
+  admissionClaim(each: RoutePolicy): MaybePromise<PolicyClaim | undefined> {
+    return this.claimOf(each, false, false)
+  }
+
   private selectFirst(stage: Stage, caller: Caller, picks: boolean): MaybePromise<Claims> {
     const { request, plan, callers } = this
     const isFinal = stage > Stage.beforeAuth && (caller === 'known' || caller === 'answered')
@@ -85,6 +90,7 @@ export class Checklist {
     for (let index = 0; index < unchecked.length; index++) {
       const each = unchecked[index]!
       const { policy } = each
+      if (policy.pool !== undefined) continue
       const depends = caller !== 'known' && this.plan.dependsOnCaller(each)
       if (policy.stage > stage || (caller === 'awaited' && depends && !policy.isGuard)) {
         this.unchecked = plus(this.unchecked, each)

@@ -73,6 +73,7 @@ export class Hooks {
       request[VISIT] = new Visit(this.#routeOf(request).plan, this.#services, request, reply)
     }
     const visit = request[VISIT]
+    if (visit?.admission !== undefined) this.#services.admissions.endAll(visit.admission)
     if (visit?.progress === 'checking') checkAnswer(visit, payload, done)
     else done()
   }
@@ -120,16 +121,20 @@ export class Hooks {
     }
 
     const mayAnswerFirst = plan.lastStage !== undefined && plan.lastStage !== entryStage
-    const needsOnSend = mayAnswerFirst || (plan.lastStage !== undefined && plan.hasOnRequestHooks)
+    const needsOnSend =
+      mayAnswerFirst || plan.admitsFrom !== undefined || (plan.lastStage !== undefined && plan.hasOnRequestHooks)
     const ours = context.onSend!.filter((hook) => needsOnSend && isOurs(hook))
     const onSend = [...ours, ...context.onSend!.filter((hook) => !isOurs(hook))]
     context.onSend = onSend.length > 0 ? onSend : null
 
-    if (plan.followsWork) {
+    if (plan.followsWork || plan.admitsFrom !== undefined) {
       const { handler } = context
       context.handler = (request: Visited, reply) => {
         const visit = request[VISIT]
-        return visit?.plan === plan && visit.work !== undefined ? visit.work.run(handler) : handler(request, reply)
+        if (visit?.plan !== plan) return handler(request, reply)
+        const result = visit.work === undefined ? handler(request, reply) : visit.work.run(handler)
+        for (let each = visit.admission; each !== undefined; each = each.earlier) each.result = result
+        return result
       }
     }
     return { plan, entryStage, hasMiddleware: middleware >= 0, mayAnswerFirst }

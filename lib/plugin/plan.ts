@@ -28,6 +28,8 @@ export class Plan {
   readonly hasOnRequestHooks: boolean
   /** A request may hold permits or wait, so its handler must be followed. */
   readonly followsWork: boolean
+  /** The first stage at which adaptive policies may admit a request: that of the last other policy. */
+  readonly admitsFrom: Stage | undefined
   /** A hook has answered on the raw response, where no refusal can replace it. So the check comes before the hooks. */
   checksEarly = false
   /** A function may exempt the caller, or choose other policies. */
@@ -55,18 +57,19 @@ export class Plan {
     const watchers = possible.filter((each) => this.dependsOnCaller(each) || each.policy.count === 'unauthenticated')
     const watchesFrom = picks ? Stage.onRequest : Math.min(...watchers.map(({ policy }) => policy.stage))
     for (const stage of signInStages) if (stage >= watchesFrom) stages.add(stage)
-    this.stages = [...stages].toSorted()
-    this.lastStage = this.stages.at(-1)
     this.watchesCaller = watchesFrom < Infinity && (this.hasOnRequestHooks || hooked.length > 0)
 
-    // A large body hides that its client has left. A last look before the handler shows it.
     const mayHaveBody = ![context.config.method].flat().every((method) => method === 'GET' || method === 'HEAD')
-    const mayWait = possible.some(({ policy }) => policy.queue !== undefined)
-    if (mayWait && mayHaveBody && this.lastStage !== Stage.preHandler) {
-      this.stages = [...this.stages, Stage.preHandler]
-      this.lastStage = Stage.preHandler
+    const counting = possible.filter(({ policy }) => policy.pool === undefined)
+    if (counting.length < possible.length) {
+      this.admitsFrom = Math.max(...possible.map(({ policy }) => policy.stage)) as Stage
+      if (mayHaveBody) stages.add(Stage.preValidation)
     }
-    this.followsWork = possible.some(({ policy }) => policy.rule.holds)
+    // A large body hides that its client has left. A last look before the handler shows it.
+    if (mayHaveBody && counting.some(({ policy }) => policy.queue !== undefined)) stages.add(Stage.preHandler)
+    this.stages = [...stages].toSorted()
+    this.lastStage = this.stages.at(-1)
+    this.followsWork = counting.some(({ policy }) => policy.rule.holds)
   }
 
   /** Whether signing in can change what the policy asks of a request. */

@@ -2,6 +2,7 @@ import type { FastifyInstance, FastifyPluginAsync, FastifyRequest } from 'fastif
 import fastifyPlugin from 'fastify-plugin'
 import { logRefusals } from '../listeners/refusal-log.js'
 import { startEngine } from '../listeners/start-engine.js'
+import { Admissions } from './admission.js'
 import { Callers } from './callers.js'
 import { checkInHandler } from './check-in-handler.js'
 import { Diagnostics } from './diagnostics.js'
@@ -29,7 +30,7 @@ async function register(app: FastifyInstance, options: RateLimitOptions): Promis
   const registry = new Registry(engine, settings, callers, siblings)
   const selections = new Selections(registry, callers.exemptsByFunction, diagnostics)
   const headers = new QuotaHeaders(settings.headers, internals)
-  const services = { callers, diagnostics, headers, refusals: new Refusals(settings) }
+  const services = { admissions: new Admissions(), callers, diagnostics, headers, refusals: new Refusals(settings) }
   const hooks = new Hooks(services, selections, internals)
 
   app.decorate('rateLimits', registry)

@@ -106,7 +106,9 @@ export class Refusals {
     const problem = { type: 'about:blank', title: titleOf(status), status, detail: explain(lead) }
     const violated = charges.filter((charge) => charge.refuses).map((charge) => charge.policy.name)
     return JSON.stringify(
-      isOurFault(lead.reason) ? problem : { ...problem, type: PROBLEM_TYPE, 'violated-policies': violated }
+      isOurFault(lead.reason) || lead.reason === 'overloaded'
+        ? problem
+        : { ...problem, type: PROBLEM_TYPE, 'violated-policies': violated }
     )
   }
 }
@@ -118,6 +120,7 @@ function titleOf(status: number): string {
 function explain({ claim, reason, retryAfterMs }: Charge): string {
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked right now'
   if (reason === 'closed') return 'The server is shutting down'
+  if (reason === 'overloaded') return 'The service is overloaded'
   if (claim.max === 0) return 'The rate limit allows no requests'
   if (reason === 'too-costly') return 'The request costs more than the rate limit allows'
   if (retryAfterMs === undefined) return 'Too many requests at once'

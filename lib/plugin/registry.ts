@@ -6,6 +6,7 @@ import type { Policy, PolicyStats } from '../engine/policy.js'
 import { TopCallers } from '../listeners/top-callers.js'
 import { InvalidOption, InvalidSetup, show, UnknownName } from '../options/errors.js'
 import { type PartitionKey, publicKey } from '../options/key.js'
+import { isAdaptive } from '../options/limit.js'
 import { isRecord, validate } from '../options/validate.js'
 import { named as throttleSchema } from '../outbound/schemas.js'
 import { ScheduledThrottle, type Throttle } from '../outbound/throttle.js'
@@ -153,7 +154,7 @@ export class Registry implements RateLimits {
 
   /** What an inline policy leaves out of `max` and `timeWindow`, it takes from the plugin's. */
   #readInline(place: string, options: unknown): PolicySettings {
-    if (!isRecord(options)) return readPolicy(options, place, this.#settings)
+    if (!isRecord(options) || isAdaptive(options, place)) return readPolicy(options, place, this.#settings)
     const hasWindow = String(options.algorithm).trim().toLowerCase() !== 'concurrency'
     const { max = this.#settings.max, timeWindow = hasWindow ? this.#settings.timeWindow : undefined } = options
     return readPolicy({ ...options, max, timeWindow }, place, this.#settings)

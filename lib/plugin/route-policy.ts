@@ -1,9 +1,9 @@
 import type { Static } from 'typebox'
 import { ruleId } from '../algorithms/rule.js'
 import type { Engine } from '../engine/engine.js'
-import { Policy } from '../engine/policy.js'
+import { Policy, type PolicySpec } from '../engine/policy.js'
 import { InvalidOption } from '../options/errors.js'
-import { type Rate, type Shape, validateLimit } from '../options/limit.js'
+import { isAdaptive, type Rate, type Shape, validateAdaptive, validateLimit } from '../options/limit.js'
 import { type Clean, isRecord } from '../options/validate.js'
 import { POLICY_HINTS, refuseKeyParameter, type Settings } from './options.js'
 import type { Counts, OfRequest, OnRejected } from './schemas.js'
@@ -15,7 +15,9 @@ export type Stage = (typeof Stage)[keyof typeof Stage]
 
 export type AmountOption = number | OfRequest<unknown>
 
-type Validated = Clean<Static<typeof schemas.policy>> & Shape
+type Validated = Omit<Clean<Static<typeof schemas.policy>>, 'queue'> &
+  Shape &
+  Pick<PolicySpec, 'queue'> & { weight?: AmountOption }
 export type PolicySettings = Validated &
   Required<Pick<Validated, 'count' | 'partitionBy' | 'hook'>> & { rate?: RateFunctions }
 
@@ -38,11 +40,12 @@ export class RequestPolicy extends Policy {
 
   /** `path` names the counters. */
   constructor(engine: Engine, name: string, path: readonly string[], place: string, settings: PolicySettings) {
-    const { max, cost, count } = settings
+    const { max, cost, weight, count } = settings
     super(engine, name, ruleId(path, settings), {
       ...settings,
       max: typeof max === 'number' ? max : undefined,
       cost: typeof cost === 'number' ? cost : undefined,
+      weight: typeof weight === 'number' ? weight : undefined,
       byCall: settings.rate && (Object.keys(settings.rate) as (keyof Rate)[]),
       holdsUntil: count === 'all' ? undefined : 'outcome'
     })
@@ -65,6 +68,7 @@ export interface RoutePolicy {
   readonly max: OfRequest<unknown> | undefined
   readonly rate: RateFunctions | undefined
   readonly cost: AmountOption
+  readonly weight: OfRequest<unknown> | undefined
   readonly skip: OfRequest<unknown> | undefined
   /** `cost` is the selection's. */
   readonly hasOwnCost: boolean
@@ -72,6 +76,16 @@ export interface RoutePolicy {
 
 /** Validates a policy's options, and fills in the defaults that depend on each other. */
 export function readPolicy(options: unknown, place: string, plugin: Settings): PolicySettings {
+  if (isAdaptive(options, place)) {
+    const defaults = {
+      partitionBy: 'identity',
+      count: 'all',
+      hook: 'onRequest',
+      headers: false,
+      statusCode: 503
+    } as const
+    return { ...defaults, ...validateAdaptive(schemas.adaptivePolicy, options, place) }
+  }
   const functions = Object.entries(isRecord(options) ? options : {}).filter(
     ([name, value]) => (name === 'timeWindow' || name === 'refill') && typeof value === 'function'
   )
@@ -110,9 +124,13 @@ export function readPolicy(options: unknown, place: string, plugin: Settings): P
 
 export function routePolicy(
   policy: RequestPolicy,
-  { partitionBy, max, rate, cost = 1, skip }: PolicySettings
+  { partitionBy, max, rate, cost = 1, weight, skip }: PolicySettings
 ): RoutePolicy {
-  return { policy, partitionBy, max: typeof max === 'function' ? max : undefined, rate, cost, skip, hasOwnCost: false }
+  return { policy, partitionBy, max: ifFunction(max), weight: ifFunction(weight), rate, cost, skip, hasOwnCost: false }
+}
+
+function ifFunction(option: AmountOption | undefined): OfRequest<unknown> | undefined {
+  return typeof option === 'function' ? option : undefined
 }
 
 /** Every policy on the plugin's engine that a request can be charged under is one of ours. */
@@ -121,8 +139,8 @@ export function policyOf({ policy }: { policy: Policy }): RequestPolicy {
 }
 
 /** Any of these may read `request.user`, and may be async. */
-export function hasFunctions({ partitionBy, max, rate, skip, cost }: RoutePolicy): boolean {
-  return (skip ?? max ?? rate) !== undefined || typeof cost !== 'number' || typeof partitionBy !== 'string'
+export function hasFunctions({ partitionBy, max, rate, skip, cost, weight }: RoutePolicy): boolean {
+  return (skip ?? max ?? rate ?? weight) !== undefined || typeof cost !== 'number' || typeof partitionBy !== 'string'
 }
 
 function isGuard(count: unknown): boolean {

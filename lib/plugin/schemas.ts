@@ -1,10 +1,11 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import Type, { type Static } from 'typebox'
 import type { Lease } from '../engine/lease.js'
-import { Callback, CheckedElsewhere, Whole } from '../options/schema-kinds.js'
+import { Callback, CheckedElsewhere, Weight, Whole } from '../options/schema-kinds.js'
 import {
   type AlgorithmName,
   type AlgorithmOptions,
+  adaptive,
   behaviour,
   fixedWindow,
   onStoreError,
@@ -46,6 +47,17 @@ export const policy = Type.Object({
   /** The status of its refusals. Default: the plugin's. */
   statusCode: Optional(Whole(400, 599)),
   onRejected: Optional(Callback<OnRejected>())
+})
+
+export const adaptivePolicy = Type.Object({
+  ...adaptive.properties,
+  /** A caller's share of the time in service. Default 1. */
+  weight: Optional(Union([Weight(), Callback<OfRequest<number | string>>()])),
+  partitionBy: policy.properties.partitionBy,
+  skip: policy.properties.skip,
+  /** The status of its refusals. Default 503. */
+  statusCode: policy.properties.statusCode,
+  onRejected: policy.properties.onRejected
 })
 
 export const reference = Type.Object({
@@ -97,14 +109,16 @@ type OrFunctions<Options> = {
     : Options[Name]
 }
 
-export type PolicyOptions = OrFunctions<AlgorithmOptions> &
+export type PolicyOptions = CountingOptions | AdaptiveOptions
+type AdaptiveOptions = Static<typeof adaptivePolicy> & { timeWindow?: never; global?: never; policy?: never }
+type CountingOptions = OrFunctions<AlgorithmOptions> &
   Static<typeof policy> & { global?: never; policy?: never } & (
     | { algorithm?: Exclude<AlgorithmName, 'concurrency'> }
     | { algorithm: 'concurrency'; count?: 'all' }
   )
 /** An inline policy may leave `max` or `timeWindow` to the plugin's. */
-export type InlinePolicy = PolicyOptions | Inheriting<PolicyOptions>
-type Inheriting<Options> = Options extends PolicyOptions
+export type InlinePolicy = PolicyOptions | Inheriting<CountingOptions>
+type Inheriting<Options> = Options extends CountingOptions
   ? object & Omit<Options, 'max' | 'timeWindow'> & Partial<Pick<Options, 'max' | 'timeWindow'>>
   : never
 export type Amount = Static<typeof amount>

@@ -25,7 +25,7 @@ export function compileSelection(selection: unknown, place: string, registry: Re
   let keepsGlobal = true
   let inlines = 0
   const use = (policy: RoutePolicy, cost: AmountOption | undefined): void => {
-    policies.push(cost === undefined ? policy : { ...policy, cost, hasOwnCost: true })
+    policies.push(cost === undefined || policy.policy.pool ? policy : { ...policy, cost, hasOwnCost: true })
   }
   const add = (choice: unknown, cost: AmountOption | undefined): void => {
     if (Array.isArray(choice)) {

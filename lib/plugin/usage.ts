@@ -26,7 +26,8 @@ export async function usageOf(
   areNamed: boolean
 ): Promise<Usage[]> {
   if (await callers.isExempt?.(request)) return []
-  const claims = await settled(policies.map(async (each) => callers.claimFor({ ...each, cost: 0 }, request, false)))
+  const counting = policies.filter(({ policy }) => policy.pool === undefined)
+  const claims = await settled(counting.map(async (each) => callers.claimFor({ ...each, cost: 0 }, request, false)))
   const shown = claims.filter(({ policy, rule }) => areNamed || !policy.isShadow || !rule.shadow)
   return shown.length === 0 ? [] : (await peek(shown)).map(describe)
 }

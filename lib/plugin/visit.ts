@@ -3,6 +3,7 @@ import { record } from '../engine/ask.js'
 import { type Charges, type Claims, isRefused } from '../engine/charge.js'
 import { Space } from '../options/key.js'
 import { attempt, type MaybePromise } from '../support/maybe-promise.js'
+import type { Admissions } from './admission.js'
 import { Bill } from './bill.js'
 import type { Callers } from './callers.js'
 import { type Caller, Checklist } from './checklist.js'
@@ -12,9 +13,10 @@ import type { QuotaHeaders } from './headers.js'
 import type { Plan } from './plan.js'
 import type { Refusals } from './refusal.js'
 import { policyOf, type RoutePolicy, Stage } from './route-policy.js'
-import { onResponseEnd, wasCutOff } from './watch-reply.js'
+import { mayHaveBody, onResponseEnd, wasCutOff } from './watch-reply.js'
 
 export interface Services {
+  readonly admissions: Admissions
   readonly callers: Callers
   readonly headers: QuotaHeaders
   readonly refusals: Refusals
@@ -32,6 +34,7 @@ export class Visit extends Bill {
   /** `checked`: nothing is left to check. `answered`: the application has answered, and its hooks must stop. */
   progress: 'checking' | 'checked' | 'answered' = 'checking'
   private isSignedIn = false
+  private hasAskedPools = false
   readonly services: Services
   private readonly request: FastifyRequest
   private readonly checklist: Checklist
@@ -49,7 +52,10 @@ export class Visit extends Bill {
     if (this.progress === 'answered') return
     let checked: MaybePromise<void>
     try {
-      checked = this.checkDue(stage, this.callerAt(stage, isEarly))
+      const caller = this.callerAt(stage, isEarly)
+      checked = this.checkDue(stage, caller)
+      if (this.isAdmissionDue(stage, caller, isEarly))
+        checked = checked === undefined ? this.askPools(0) : this.askPoolsLater(checked, 0)
     } catch (error) {
       done(error as Error)
       return
@@ -66,6 +72,41 @@ export class Visit extends Bill {
     const checked = isFree ? undefined : attempt(check, (error) => Promise.reject(error))
     const tally = (): undefined => void record(this.charges, this.request)
     return checked === undefined ? tally() : checked.then(tally)
+  }
+
+  /** Once the caller is known, the other policies have had their say, and the body has arrived. */
+  private isAdmissionDue(stage: Stage, caller: Caller, isEarly: boolean): boolean {
+    const { admitsFrom, lastStage } = this.plan
+    if (admitsFrom === undefined || this.hasAskedPools || stage < admitsFrom || caller === 'awaited') return false
+    this.hasAskedPools = isEarly || stage === lastStage || stage >= Stage.preValidation || !mayHaveBody(this.request)
+    return this.hasAskedPools
+  }
+
+  /** Asks the adaptive policies one after the other, from this place among the selected ones. */
+  private askPools(from: number): MaybePromise<void> {
+    const { checklist } = this
+    for (let index = from; index < checklist.selected.length; index++) {
+      const each = checklist.selected[index]!
+      if (each.policy.pool === undefined) continue
+      if (isRefused(this.charges) || checklist.failure !== undefined || this.progress === 'answered') return
+      const claim = checklist.admissionClaim(each)
+      const asked = claim instanceof Promise ? this.admitLater(claim) : this.admit(claim)
+      if (asked !== undefined) return this.askPoolsLater(asked, index + 1)
+    }
+  }
+
+  private askPoolsLater(earlier: Promise<void>, from: number): Promise<void> {
+    return earlier.then(() => this.askPools(from))
+  }
+
+  private admit(claim: Claims[number] | undefined): MaybePromise<void> {
+    if (claim === undefined) return
+    const answer = this.askPool(claim, this.services.admissions)
+    return answer instanceof Promise ? this.acceptLater(answer) : this.accept(answer)
+  }
+
+  private admitLater(claim: Promise<Claims[number] | undefined>): Promise<void> {
+    return claim.then((known) => this.admit(known))
   }
 
   private callerAt(stage: Stage, isEarly: boolean): Caller {
@@ -118,6 +159,7 @@ export class Visit extends Bill {
   private accept(charges: Charges): void {
     if (isRefused(charges)) {
       if (this.charges.length > 0) this.refundEarlier()
+      if (charges[0]!.policy.pool !== undefined) this.services.headers.clear(this.reply)
       this.replace(charges)
     } else {
       this.add(charges)

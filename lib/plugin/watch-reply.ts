@@ -1,6 +1,6 @@
 import type { Http2ServerResponse } from 'node:http2'
 import type { Socket } from 'node:net'
-import type { FastifyReply } from 'fastify'
+import type { FastifyReply, FastifyRequest } from 'fastify'
 import { sharedListener, type Unsubscribe } from '../support/shared-listener.js'
 
 const onSocketClose = sharedListener<Socket>((socket, listener) => {
@@ -52,6 +52,10 @@ export function onAnswer(reply: FastifyReply, callback: (payload?: unknown) => v
     callback()
     return hijack.call(reply)
   }
+}
+
+export function mayHaveBody({ raw: { headers, httpVersionMajor } }: FastifyRequest): boolean {
+  return headers['content-length'] !== undefined || headers['transfer-encoding'] !== undefined || httpVersionMajor > 1
 }
 
 /** For a response that is over: whether the client left before its end. */

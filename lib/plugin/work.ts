@@ -5,7 +5,7 @@ import { isThenable } from '../support/maybe-promise.js'
 import { Timer } from '../support/timers.js'
 import { Attempt } from './attempt.js'
 import type { Handler } from './fastify-internals.js'
-import { onAnswer, onResponseEnd, onStatus, wasCutOff } from './watch-reply.js'
+import { mayHaveBody, onAnswer, onResponseEnd, onStatus, wasCutOff } from './watch-reply.js'
 
 /** Follows a request to its end, for the permits that it holds: those of concurrency, and of policies with `count`. */
 export class Work {
@@ -104,9 +104,8 @@ export class Work {
   /** A client that never finishes its body must not keep permits for good. */
   #limitUpload(maxHoldMs: number): void {
     const reply = this.#reply
-    const { raw, headers } = reply.request
-    const hasBody = headers['content-length'] !== undefined || headers['transfer-encoding'] !== undefined
-    if (this.#uploadDeadline !== undefined || !(hasBody || raw.httpVersionMajor > 1)) return
+    const { raw } = reply.request
+    if (this.#uploadDeadline !== undefined || !mayHaveBody(reply.request)) return
     this.#uploadDeadline = new Timer(() => {
       if (raw.complete || raw.readableFlowing !== true || reply.sent) return
       if (raw.httpVersionMajor === 1) reply.header('connection', 'close')

@@ -21,6 +21,7 @@ export interface StoredOverride extends Changes {
 /** What decides whether an override fits a policy. */
 export interface PolicyForm {
   readonly isBucket: boolean
+  readonly isAdaptive: boolean
   readonly hasFixedMax: boolean
 }
 
@@ -81,9 +82,13 @@ export class Overrides {
 }
 
 /** Why the changes cannot apply to a policy, if they cannot. */
-export function misfit(changes: Changes, isForKey: boolean, { isBucket, hasFixedMax }: PolicyForm): string | undefined {
+export function misfit(changes: Changes, isForKey: boolean, form: PolicyForm): string | undefined {
+  const { isBucket, isAdaptive, hasFixedMax } = form
   if (changes.refill !== undefined && !isBucket) return "refill belongs to algorithm: 'token-bucket'"
   if (changes.max !== undefined && changes.scale !== undefined) return 'give max or scale, but not both'
+  if (isAdaptive && (changes.max === 0 || changes.scale === 0 || changes[isForKey ? 'max' : 'scale'] !== undefined)) {
+    return "an adaptive policy takes a max of 1 or more for the whole, and a scale above 0 for a key's weight"
+  }
   if (changes.max === undefined || isForKey || hasFixedMax) return undefined
   return 'its max is a function of the request, so one max would level all callers. Use override({ scale }), or give a key'
 }

@@ -108,7 +108,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
   }
 
   async resetAll(): Promise<void> {
-    this.assertOpen()
+    this.#assertHasCounters()
     await this.policy.engine.control.loading
     await this.policy.engine.control.startEpoch(this.policy.path)
   }
@@ -132,6 +132,12 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
     if (this.isClosed) throw new Closed(this.place)
   }
 
+  #assertHasCounters(): void {
+    this.assertOpen()
+    if (this.policy.pool !== undefined)
+      throw new InvalidOption(this.place, 'an adaptive policy has no counters and no blocks')
+  }
+
   #assertFits(changes: Changes, isForKey: boolean): void {
     const problem = misfit(changes, isForKey, this.policy.form)
     if (problem !== undefined) throw new InvalidOption(this.place, problem)
@@ -147,7 +153,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
   }
 
   async #command(kind: Command, callerKey: unknown, amount: number): Promise<void> {
-    this.assertOpen()
+    this.#assertHasCounters()
     const { space, key } = this.locate(callerKey)
     const { loading } = this.policy.engine.control
     if (loading !== undefined) await loading

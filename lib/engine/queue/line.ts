@@ -1,3 +1,4 @@
+import type { Claim } from '../../algorithms/operation.js'
 import type { MaybePromise } from '../../support/maybe-promise.js'
 import { monotonicMs, Timer } from '../../support/timers.js'
 import type { Reason } from '../events.js'
@@ -19,6 +20,8 @@ export interface Holdup {
 
 /** A call that waits, as its line sees it. */
 export interface Waiting extends Ordered<Waiting> {
+  /** Says whose it is. */
+  readonly claim: Claim
   /** Its share of the queue's limit. */
   readonly weight: number
   readonly joinedAt: number

@@ -1,3 +1,4 @@
+import type { Claim } from '../../algorithms/operation.js'
 import type { Reason } from '../events.js'
 import type { Holdup, Waiting } from './line.js'
 
@@ -24,6 +25,10 @@ export class Placeholder implements Waiting {
     this.costs = waiter.costs
     this.joinedAt = waiter.joinedAt
     this.#waiter = waiter
+  }
+
+  get claim(): Claim {
+    return this.#waiter.claim
   }
 
   ask(): void {}

@@ -2,8 +2,8 @@ import type { Claim } from '../../algorithms/operation.js'
 import type { Store } from '../../stores/store.js'
 import type { Engine } from '../engine.js'
 import type { QueueStatus } from '../events.js'
-import { type Holdup, Line, type LineOwner } from './line.js'
-import { ArrivalOrder } from './order.js'
+import { type Holdup, Line, type LineOwner, type Waiting } from './line.js'
+import { ArrivalOrder, type Order } from './order.js'
 
 export interface QueueSettings {
   readonly name: string
@@ -12,7 +12,8 @@ export interface QueueSettings {
   readonly limit: number
   /** What `limit` counts. */
   readonly unit: 'permits' | 'calls'
-  readonly order: 'oldest-first' | 'newest-first'
+  /** A pool brings an order of its own, for one line in which all its callers stand. */
+  readonly order: 'oldest-first' | 'newest-first' | Order<Waiting>
   readonly maxWaitMs: number
   /** For limits that all keys share: the queue in which calls wait by key. One call of each key comes here at a time. */
   readonly home?: Queue
@@ -56,6 +57,7 @@ export class Queue implements LineOwner, QueueStatus {
   isClosed = false
   readonly #capacity: number
   readonly #lines = new Map<string, Line>()
+  readonly #poolOrder: Order<Waiting> | undefined
   #limitCount = 0
 
   constructor(engine: Engine, settings: QueueSettings) {
@@ -63,7 +65,8 @@ export class Queue implements LineOwner, QueueStatus {
     this.settings = settings
     this.name = settings.name
     this.owner = settings.owner
-    this.isShared = engine.store.shared
+    this.#poolOrder = typeof settings.order === 'object' ? settings.order : undefined
+    this.isShared = engine.store.shared && this.#poolOrder === undefined
     this.#capacity = Math.min(Math.max(settings.limit, WAITERS_OVER_ALL_LINES), MOST_WAITERS)
     this.home = settings.home ?? this
     if (this.home === this) engine.events.emit('queueAdded', this)
@@ -79,7 +82,7 @@ export class Queue implements LineOwner, QueueStatus {
   }
 
   find(claim: Claim): Line | undefined {
-    return this.size === 0 ? undefined : this.#lines.get(lineId(claim))
+    return this.size === 0 ? undefined : this.#lines.get(this.#lineId(claim))
   }
 
   /** A waiter's share of the limit. */
@@ -103,11 +106,11 @@ export class Queue implements LineOwner, QueueStatus {
 
   /** The line of the first claim's partition. The store keeps the partitions of all the claims while it exists. */
   open(claims: readonly Claim[]): Line {
-    const id = lineId(claims[0]!)
+    const id = this.#lineId(claims[0]!)
     let line = this.#lines.get(id)
     if (line === undefined) {
-      const unpins = claims.map((claim) => this.engine.store.pin?.(claim))
-      line = new Line(this, new ArrivalOrder(this.settings.order === 'newest-first'), () => {
+      const unpins = this.#poolOrder ? [] : claims.map((claim) => this.engine.store.pin?.(claim))
+      line = new Line(this, this.#poolOrder ?? new ArrivalOrder(this.settings.order === 'newest-first'), () => {
         for (const unpin of unpins) unpin?.()
         this.#lines.delete(id)
         if (this.#lines.size === 0) this.#markIdle()
@@ -133,6 +136,10 @@ export class Queue implements LineOwner, QueueStatus {
     }
   }
 
+  #lineId({ space, key }: Claim): string {
+    return this.#poolOrder ? '' : space + key
+  }
+
   #markBusy(): void {
     const { store } = this.engine
     const byName = busyQueues.get(store) ?? watchOverrides(this.engine)
@@ -145,8 +152,4 @@ export class Queue implements LineOwner, QueueStatus {
     queues.delete(this)
     if (queues.size === 0) byName.delete(this.name)
   }
-}
-
-function lineId({ space, key }: Claim): string {
-  return space + key
 }
