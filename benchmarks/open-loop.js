@@ -26,7 +26,10 @@ function schedule(tenants, durationMs, random) {
 export async function sendLoad(port, { tenants, route = 'wait', durationMs, keepAlive = true, idle = [], seed }) {
   const calls = schedule(tenants, durationMs, seeded(seed))
   const free = []
-  while (keepAlive && free.length < OPEN_AT_START) await once((free[free.length] = open(port)), 'connect')
+  while (keepAlive && free.length < OPEN_AT_START) {
+    free.push(open(port))
+    await once(free.at(-1), 'connect')
+  }
   const idlers = idle.map((text) =>
     open(port).on('connect', function () {
       this.write(text)

@@ -22,6 +22,7 @@ await app.register(rateLimitPlugin, {
     month: { max: async (request) => request.ip.length, timeWindow: { calendar: 'month' } },
     search: { algorithm: 'token-bucket', max: 100, refill: 20, timeWindow: '10s' },
     reports: { algorithm: 'concurrency', max: 2, queue: { limit: 5, maxWait: '10s' } },
+    capacity: { algorithm: 'adaptive', weight: (request) => request.ip.length, queue: { maxWait: '1s' } },
     login: {
       max: 5,
       timeWindow: '15m',

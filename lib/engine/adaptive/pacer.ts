@@ -1,10 +1,12 @@
-import { subscribe, unsubscribe } from 'node:diagnostics_channel'
+import { subscribe } from 'node:diagnostics_channel'
 import { LoopLoad } from './loop-load.js'
 
 const BUDGET_MS = 2
 const PAUSE_MS = 5
 const LONGEST_PAUSE_MS = 100
-const CONNECTIONS = 'net.server.socket'
+
+/** Connections that this thread has accepted since its first pacer was made. */
+let accepted: number | undefined
 
 /**
  * Makes a busy CPU visible. Synchronous handlers run one at a time and each looks quick, while the backlog waits unread
@@ -21,11 +23,13 @@ export class Pacer {
   #pauseLeftMs = 0
   #turnEndedAt = 0
   #isStarting = false
-  #hasAccepted = false
+  #acceptedBefore = 0
   readonly #onRoom: () => void
 
   constructor(onRoom: () => void) {
     this.#onRoom = onRoom
+    if (accepted === undefined) subscribe('net.server.socket', () => accepted!++)
+    accepted ??= 0
   }
 
   /** If not, `onRoom` follows. */
@@ -35,8 +39,8 @@ export class Pacer {
     if (this.#state === 'working') return false
 
     this.load.read(now)
-    // Handlers may also do their work after an await, outside any budget.
-    if (this.#state === 'idle' && this.load.busyMs > 2 * BUDGET_MS) {
+    // Handlers may also do their work after an await, outside any budget, while connections wait to be accepted.
+    if (this.#hasAccepted() && this.#state === 'idle' && this.load.busyMs > 2 * BUDGET_MS) {
       this.#pause(now, 0)
       return false
     }
@@ -57,22 +61,26 @@ export class Pacer {
     queueMicrotask(() => process.nextTick(this.#onStarted))
   }
 
+  /** Since this was last asked. */
+  #hasAccepted(): boolean {
+    const before = this.#acceptedBefore
+    this.#acceptedBefore = accepted!
+    return accepted !== before
+  }
+
   /** The longer the loop was busy, the more there is to read. */
   #pause(now: number, busyMs: number): void {
     this.#state = 'reading'
     this.#pauseLeftMs = Math.max(PAUSE_MS, busyMs / 2)
     this.#turnEndedAt = now
-    subscribe(CONNECTIONS, this.#onConnection)
+    // The pause lasts at least one whole turn.
+    this.#acceptedBefore = -1
     setImmediate(this.#onReadingTurn)
   }
 
   readonly #onStarted = (): void => {
     this.#isStarting = false
     this.#onRoom()
-  }
-
-  readonly #onConnection = (): void => {
-    this.#hasAccepted = true
   }
 
   readonly #onWorkEnd = (): void => {
@@ -86,17 +94,14 @@ export class Pacer {
   readonly #onReadingTurn = (): void => {
     const now = performance.now()
     const turnMs = now - this.#turnEndedAt
-    const hasAccepted = this.#hasAccepted
     this.#turnEndedAt = now
-    this.#hasAccepted = false
     // A long turn was spent on earlier work, and left more to read.
     if (turnMs > BUDGET_MS && now - this.#endsAt < LONGEST_PAUSE_MS) this.#pauseLeftMs += turnMs / 2
     else this.#pauseLeftMs -= Math.min(turnMs, BUDGET_MS)
-    if (hasAccepted && this.#pauseLeftMs > 0) {
+    if (this.#hasAccepted() && this.#pauseLeftMs > 0) {
       setImmediate(this.#onReadingTurn)
       return
     }
-    unsubscribe(CONNECTIONS, this.#onConnection)
     this.#state = 'read'
     this.#endsAt = now
     this.#onRoom()
