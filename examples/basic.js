@@ -3,6 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import fastifyRedis from '@fastify/redis'
 import Fastify from 'fastify'
 import rateLimitPlugin, { redisStore } from 'fastify-rate-policies'
+import dashboard from 'fastify-rate-policies/dashboard'
+import { authorize } from './local-operator.js'
 
 const app = Fastify({ logger: { level: 'warn' } })
 const redisUrl = process.env.REDIS_URL?.trim()
@@ -17,6 +19,8 @@ await app.register(rateLimitPlugin, {
   }
 })
 
+await app.register(dashboard, { prefix: '/limits', authorize })
+
 app.get('/', { config: { rateLimit: 'home' } }, async (request) => ({ remaining: request.rateLimit.remaining }))
 app.get('/search', { config: { rateLimit: 'search' } }, async () => ({ results: [] }))
 app.get('/report', { config: { rateLimit: 'reports' } }, () => sleep(1000, { report: 'done' }))
@@ -25,7 +29,7 @@ app.get('/health', { config: { rateLimit: false } }, async () => app.rateLimits.
 const url = await app.listen({ host: '127.0.0.1', port: Number(process.env.PORT || 3000) })
 for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => app.close())
 
-console.log(`Listening on ${url}, counting in ${redisUrl ? 'Redis' : 'memory'}. Try:
+console.log(`Listening on ${url}, counting in ${redisUrl ? 'Redis' : 'memory'}. The operator's page is at ${url}/limits. Try:
 
   curl -i ${url}/                                  # 10 a minute
   curl -s '${url}/search?[1-7]' -w '\\n'            # a burst of 5, then one every 2 s

@@ -8,7 +8,14 @@ import { isAbsolute } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { rollup } from 'rollup'
 
-const DATA_MODULES = ['options/schemas', 'outbound/schemas', 'plugin/schemas', 'stores/redis/script']
+const DATA_MODULES = [
+  'options/schemas',
+  'outbound/schemas',
+  'plugin/schemas',
+  'stores/redis/script',
+  'dashboard/schemas',
+  'dashboard/assets'
+]
 
 const root = new URL('../', import.meta.url)
 const output = new URL('dist/lib/', root)
@@ -16,7 +23,7 @@ const output = new URL('dist/lib/', root)
 rmSync(new URL('dist', root), { recursive: true, force: true })
 const tsc = createRequire(root).resolve('typescript/bin/tsc')
 execFileSync(process.execPath, [tsc], { cwd: root, stdio: 'inherit' })
-cpSync(new URL('lib', root), output, { recursive: true, filter: (path) => !path.endsWith('.ts') })
+cpSync(new URL('lib', root), output, { recursive: true, filter: (path) => !/\.ts$|[\\/]page$/.test(path) })
 
 const { compileModule } = await import(new URL('options/compile.js', output))
 for (const name of DATA_MODULES) {
@@ -29,7 +36,12 @@ const compiled = (name) => fileURLToPath(new URL(`${name}.js`, output))
 const withSourceMap = (path) =>
   existsSync(`${path}.map`) ? { code: readFileSync(path, 'utf8'), map: readFileSync(`${path}.map`, 'utf8') } : null
 const bundle = await rollup({
-  input: { index: compiled('index'), core: compiled('core'), conformance: compiled('stores/conformance/index') },
+  input: {
+    index: compiled('index'),
+    core: compiled('core'),
+    dashboard: compiled('dashboard/index'),
+    conformance: compiled('stores/conformance/index')
+  },
   external: (id) => !id.startsWith('.') && !isAbsolute(id),
   plugins: [{ name: 'source-maps', load: withSourceMap }]
 })

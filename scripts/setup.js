@@ -1,7 +1,8 @@
-// Makes a fresh clone ready: dependencies, a current build and, with --redis, a Redis server to start.
+// Makes a fresh clone ready: dependencies, a current build and the programs that its flags name.
 import { spawnSync } from 'node:child_process'
 import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
+import { findChromium } from './chromium.js'
 import { findRedisServer, REDIS_HOME, ROOT } from './redis-server.js'
 
 const changedAt = (path) => statSync(join(ROOT, path), { throwIfNoEntry: false })?.mtimeMs ?? 0
@@ -22,23 +23,28 @@ if ([...sources, 'types/fastify.ts'].some((path) => changedAt(path) > changedAt(
   if (!succeeds('node', 'scripts/build.js')) fail('The build failed')
 }
 
-if (process.argv.includes('--redis') && findRedisServer() === undefined) {
-  const installed =
-    succeeds(
-      'micromamba',
-      'create',
-      '-y',
-      '-q',
-      '-p',
-      REDIS_HOME,
-      '--override-channels',
-      '-c',
-      'conda-forge',
-      'redis-server'
-    ) ||
-    (process.getuid?.() === 0 && succeeds('apt-get', 'update') && succeeds('apt-get', 'install', '-y', 'redis-server'))
-  if (!installed) {
-    const command = process.platform === 'darwin' ? 'brew install redis' : 'sudo apt-get install redis-server'
-    fail(`The tests and benchmarks need redis-server or valkey-server on PATH. Run: ${command}`)
+const fromConda = (home, name) =>
+  succeeds('micromamba', 'create', '-y', '-q', '-p', home, '--override-channels', '-c', 'conda-forge', name)
+const fromDebian = (...names) =>
+  process.getuid?.() === 0 && succeeds('apt-get', 'update') && succeeds('apt-get', 'install', '-y', ...names)
+
+const PROGRAMS = {
+  '--redis': {
+    find: findRedisServer,
+    install: () => fromConda(REDIS_HOME, 'redis-server') || fromDebian('redis-server'),
+    debian: 'redis-server',
+    homebrew: 'redis'
+  },
+  '--chromium': {
+    find: findChromium,
+    install: () => fromDebian('chromium'),
+    debian: 'chromium',
+    homebrew: '--cask google-chrome'
   }
+}
+
+for (const [flag, { find, install, debian, homebrew }] of Object.entries(PROGRAMS)) {
+  if (!process.argv.includes(flag) || find() !== undefined || install()) continue
+  const command = process.platform === 'darwin' ? `brew install ${homebrew}` : `sudo apt-get install ${debian}`
+  fail(`The tests and benchmarks need ${debian}. Run: ${command}`)
 }

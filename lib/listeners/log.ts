@@ -14,8 +14,14 @@ const DROPS: Record<Level, (string | undefined)[]> = {
 }
 
 /** Says something that must not go unheard: to the loggers that are on, or else as a process warning. */
-export function announce(loggers: Iterable<Logger>, level: Level, code: string, message: string): void {
+export function announce(
+  loggers: Iterable<Logger>,
+  level: Level,
+  code: string,
+  message: string,
+  fields?: object
+): void {
   const listening = [...loggers].filter((logger) => !DROPS[level].includes(logger.level))
-  for (const logger of listening) logger[level]({ code }, message)
+  for (const logger of listening) logger[level]({ code, ...fields }, message)
   if (listening.length === 0) process.emitWarning(message, { code })
 }

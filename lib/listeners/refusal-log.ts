@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto'
 import type { Engine } from '../engine/engine.js'
-import { Space } from '../options/key.js'
+import { type PartitionKey, publicKey, Space } from '../options/key.js'
 import { monotonicMs } from '../support/timers.js'
 
 const PERIOD_MS = 60_000
@@ -17,7 +17,7 @@ export function logRefusals({ events }: Engine, logger: InfoLogger): void {
   if (logger.level === undefined) return
   const logged = new Set<string>()
   let periodEndsAt = 0
-  events.on('refused', ({ policy, reason, retryAfterMs, shadow, key }, claim) => {
+  events.on('refused', ({ policy, reason, retryAfterMs, shadow }, claim) => {
     const now = monotonicMs()
     if (now >= periodEndsAt) {
       logged.clear()
@@ -27,11 +27,15 @@ export function logRefusals({ events }: Engine, logger: InfoLogger): void {
     const id = `${policy} ${claim.space} ${claim.key}`
     if (logged.has(id)) return
     logged.add(id)
-    // A custom key may be a secret.
-    const caller = claim.space === Space.custom ? { fingerprint: fingerprintOf(claim.key) } : key
+    const caller = loggedCaller(claim)
     const message = shadow ? 'A shadow policy would have refused a request' : 'A rate limit refused a request'
     logger.info({ code: 'FST_RATE_LIMITED', policy, caller, reason, retryAfterMs, shadow }, message)
   })
+}
+
+/** A custom key may be a secret, so logs get only its fingerprint. */
+export function loggedCaller({ space, key }: { space: Space; key: string }): PartitionKey | { fingerprint: string } {
+  return space === Space.custom ? { fingerprint: fingerprintOf(key) } : publicKey(space, key)
 }
 
 /** A long key arrives as `#` and its SHA-256, which must not be hashed again. */

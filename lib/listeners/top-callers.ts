@@ -48,17 +48,24 @@ export class TopCallers implements CallerCounter {
     })
   }
 
-  /** Rejects if the other processes' reports cannot be read. */
-  async top(policy: string, by: 'allowed' | 'refused', limit: number): Promise<CallerCounts[]> {
+  /** The callers of each policy. With `ofAllProcesses`, it rejects if the others' reports cannot be read. */
+  async of(policies: readonly string[], ofAllProcesses = true): Promise<Map<string, CallerCounts[]>> {
     const { board, shared } = this.#engine.store
-    const others = shared && board !== undefined ? [...(await board.reports())] : []
-    const reported = others.flatMap(([process, text]) => (process === this.#process ? [] : readRows(text, policy)))
-    const rows = [...this.#ownRows(policy), ...reported]
-    const callers = sum(rows).map(([space, key, allowed, refused]) => ({ space, key, allowed, refused }))
-    return callers
-      .filter((caller) => caller[by] > 0)
-      .sort((a, b) => b[by] - a[by])
-      .slice(0, limit)
+    const texts = ofAllProcesses && shared && board !== undefined ? [...(await board.reports())] : []
+    // Other kinds of report have a space in their name.
+    const reports = texts
+      .filter(([name]) => name !== this.#process && !name.includes(' '))
+      .map(([, text]) => readReport(text))
+    const callersOf = (policy: string): CallerCounts[] => {
+      const reported = reports.flatMap((report) => rowsOf(report, policy)).filter(isRow)
+      return sum([...this.#ownRows(policy), ...reported]).map(([space, key, allowed, refused]) => ({
+        space,
+        key,
+        allowed,
+        refused
+      }))
+    }
+    return new Map(policies.map((policy) => [policy, callersOf(policy)]))
   }
 
   count(policy: string, { space, key }: Claim, isRefused: boolean): void {
@@ -122,11 +129,11 @@ function rowsOf(report: Report, policy: string): Row[] {
 }
 
 /** A report may come from another version, so what cannot be read is left out. */
-function readRows(text: string, policy: string): Row[] {
+function readReport(text: string): Report {
   try {
-    return rowsOf(JSON.parse(text) as Report, policy).filter(isRow)
+    return Object(JSON.parse(text)) as Report
   } catch {
-    return []
+    return {}
   }
 }
 

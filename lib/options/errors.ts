@@ -28,6 +28,7 @@ export const UnsupportedFastify = coded(
 )
 export const RateLimited = coded('FST_RATE_LIMITED', '%s', 429)
 export const UploadTimeout = coded('FST_RATE_UPLOAD_TIMEOUT', 'The request body did not arrive within %s ms', 408)
+export const Forbidden = coded('FST_RATE_FORBIDDEN', '%s', 403)
 export const ClientLeft = coded('FST_RATE_CLIENT_LEFT', 'The client left while the request waited for permits', 499)
 export const CallRefused = coded('FST_RATE_CALL_REFUSED', '%s refused the call (%s): %s', 503)
 export const ConsumeStopped = coded('FST_RATE_CONSUME_STOPPED', 'consume stopped with %s unfinished item(s): %s')

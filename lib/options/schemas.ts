@@ -157,7 +157,9 @@ const changes = Type.Object({
   ),
   refill: Optional(Whole(1)),
   shadow: Optional(Type.Boolean()),
-  note: Optional(Type.String({ maxLength: 500 }))
+  note: Optional(Type.String({ maxLength: 500 })),
+  /** Who made it. */
+  by: Optional(Type.String({ maxLength: 200 }))
 })
 
 export const target = Type.Object({ key: Optional(Type.Unknown()) })

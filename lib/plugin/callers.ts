@@ -12,6 +12,8 @@ import type { Diagnostics } from './diagnostics.js'
 import type { Settings } from './options.js'
 import { hasFunctions, type RoutePolicy } from './route-policy.js'
 
+const LONGEST_NAME = 200
+
 /** Who a request is from, and so which partition pays for it. */
 export class Callers {
   readonly isExempt: ((request: FastifyRequest) => unknown) | undefined
@@ -49,6 +51,14 @@ export class Callers {
       // `request.user.id` fails before authentication. If it still does at the check, that reports it.
       return false
     }
+  }
+
+  /** For a record of who did something: the user, or else the address. */
+  nameOf(request: FastifyRequest): string {
+    const { id, sub, email, name } = Object(this.#userOf(request)) as Record<string, unknown>
+    const identity = this.#identify !== undefined && this.isIdentified(request) ? this.#identify(request) : undefined
+    const names = [email, id, sub, name, this.#userOf(request), identity, this.addressOf(request)]
+    return String(names.find((each) => !isNobody(each) && typeof each !== 'object')).slice(0, LONGEST_NAME)
   }
 
   /** The application passes `identify`, decorates `user`, or has been seen to set it. */

@@ -49,7 +49,7 @@ export class Checklist {
 
   claimsAt(stage: Stage, caller: Caller): MaybePromise<Claims> {
     const picks = this.pick === 'due' && stage > Stage.beforeAuth && caller !== 'awaited'
-    const mayExempt = this.callers.isExempt !== undefined && this.unchecked.length > 0
+    const mayExempt = (this.callers.isExempt ?? this.plan.exempts) !== undefined && this.unchecked.length > 0
     return picks || mayExempt ? this.selectFirst(stage, caller, picks) : this.claimsOfDue(stage, caller)
   }
 
@@ -64,7 +64,8 @@ export class Checklist {
     const fail = (error: unknown): undefined => {
       if (isFinal || stage === plan.lastStage) this.failure ??= { error }
     }
-    const isExempt = attempt(() => andThen(callers.isExempt?.(request), Boolean) as MaybePromise<unknown>, fail)
+    const orByRoute = (isListed: unknown): MaybePromise<unknown> => Boolean(isListed) || plan.exempts?.(request)
+    const isExempt = attempt(() => andThen(callers.isExempt?.(request), orByRoute), fail)
     const picked = andThen(isExempt, (exempt): MaybePromise<readonly RoutePolicy[] | undefined> => {
       if (exempt) return NONE
       return picks ? attempt<readonly RoutePolicy[] | undefined>(() => plan.pick!(request), fail) : undefined

@@ -4,6 +4,9 @@ import type { RouteContext } from './fastify-internals.js'
 import { hasFunctions, type RoutePolicy, Stage } from './route-policy.js'
 import { combine, NO_SELECTION, type Selected, type Selector } from './selection.js'
 
+/** In a route's config: a function that frees a request from all limits. The dashboard's routes have one. */
+export const EXEMPTS = Symbol('rateLimit.exempts')
+
 /** What a plan needs to know of the plugin. */
 export interface Surroundings {
   readonly global: Selector
@@ -30,6 +33,8 @@ export class Plan {
   readonly followsWork: boolean
   /** The first stage at which adaptive policies may admit a request: that of the last other policy. */
   readonly admitsFrom: Stage | undefined
+  /** The route's own. Any of the application's hooks may change its answer. */
+  readonly exempts: ((request: FastifyRequest) => Promise<unknown>) | undefined
   /** A hook has answered on the raw response, where no refusal can replace it. So the check comes before the hooks. */
   checksEarly = false
   /** A function may exempt the caller, or choose other policies. */
@@ -41,7 +46,8 @@ export class Plan {
     const picks = typeof own === 'function' || (own.keepsGlobal && typeof global === 'function')
     this.policies = combine(fixed(global), fixed(own))
     this.pick = picks ? (request) => pickPolicies(global, own, request) : undefined
-    this.#allDepend = picks || exemptsByFunction
+    this.exempts = Reflect.get(context.config, EXEMPTS) as Plan['exempts']
+    this.#allDepend = picks || exemptsByFunction || this.exempts !== undefined
 
     // One of the onRequest hooks is our own.
     this.hasOnRequestHooks = context.onRequest.length > 1

@@ -49,32 +49,34 @@ export class Registry implements RateLimits {
   #isClosed = false
   readonly #policies: Policy[] = []
   readonly #inHandlers = new Map<string, RequestPolicy>()
+  /** Where each policy is selected by name or written inline. */
+  readonly placesOf = new Map<Policy, Set<string>>()
   /** Named and inline ones. */
-  readonly #all = new Map<string, RoutePolicy>()
+  readonly all = new Map<string, RoutePolicy>()
   readonly #limiters = new Map<string, PolicyLimiter>()
-  readonly #throttles = new Map<string, ScheduledThrottle>()
-  readonly #engine: Engine
+  readonly throttles = new Map<string, ScheduledThrottle>()
+  readonly engine: Engine
   readonly #settings: Settings
-  readonly #callers: Callers
-  readonly #topCallers: TopCallers
+  readonly callers: Callers
+  readonly topCallers: TopCallers
   /** Keeps apart the inline policies of registrations in sibling scopes. */
   readonly #inlinePath: string
 
   constructor(engine: Engine, settings: Settings, callers: Callers, siblings: number) {
-    this.#engine = engine
+    this.engine = engine
     this.#settings = settings
-    this.#callers = callers
-    this.#topCallers = new TopCallers(engine)
+    this.callers = callers
+    this.topCallers = new TopCallers(engine)
     this.#inlinePath = siblings === 0 ? 'inline' : `inline ${siblings + 1}`
     for (const [name, policy] of Object.entries(settings.policies ?? {})) this.define(name, policy)
     for (const [name, options] of Object.entries(settings.throttles ?? {})) {
       const clean = validate(throttleSchema, options, `throttle ${show(name)}`)
-      this.#throttles.set(name, new ScheduledThrottle(engine, name, [name], clean, false))
+      this.throttles.set(name, new ScheduledThrottle(engine, name, [name], clean, false))
     }
   }
 
   get isEmpty(): boolean {
-    return this.named.size + this.#throttles.size === 0
+    return this.named.size + this.throttles.size === 0
   }
 
   define(name: string, options: unknown): void {
@@ -87,13 +89,13 @@ export class Registry implements RateLimits {
     const settings = readPolicy(options, place, this.#settings)
     const named = routePolicy(this.#add(name, [name], place, settings), settings)
     this.named.set(name, named)
-    this.#all.set(name, named)
+    this.all.set(name, named)
   }
 
   limiter(name: string): Limiter<PartitionKey> {
     if (!this.#limiters.has(name)) {
       const found = this.findAny(name, 'rateLimits.limiter')
-      this.#limiters.set(name, new PolicyLimiter(found.policy, found.policy.place, this.#callers.locator(found), false))
+      this.#limiters.set(name, new PolicyLimiter(found.policy, found.policy.place, this.callers.locator(found), false))
       if (this.#isClosed) this.#limiters.get(name)!.close()
     }
     return this.#limiters.get(name)!
@@ -102,12 +104,15 @@ export class Registry implements RateLimits {
   async top(name: string, options: Static<typeof topSchema> = {}): Promise<TopCaller[]> {
     const { policy } = this.findAny(name, 'rateLimits.top')
     const { by = 'allowed', limit = 10 } = validate(topSchema, options, policy.place)
-    const callers = await this.#topCallers.top(name, by, limit)
-    return callers.map(({ space, key, allowed, refused }) => ({ key: publicKey(space, key), allowed, refused }))
+    const callers = (await this.topCallers.of([name])).get(name)!.filter((caller) => caller[by] > 0)
+    return callers
+      .sort((a, b) => b[by] - a[by])
+      .slice(0, limit)
+      .map(({ space, key, allowed, refused }) => ({ key: publicKey(space, key), allowed, refused }))
   }
 
   throttle(name: string): Throttle {
-    return lookUp(this.#throttles, name, 'throttle', 'rateLimits.throttle')
+    return lookUp(this.throttles, name, 'throttle', 'rateLimits.throttle')
   }
 
   stats(): Record<string, PolicyStats> {
@@ -120,15 +125,15 @@ export class Registry implements RateLimits {
 
   /** Like `find`, but an inline policy will do too. */
   findAny(name: string, place: string): RoutePolicy {
-    return lookUp(this.#all, name, 'policy', place)
+    return lookUp(this.all, name, 'policy', place)
   }
 
   /** An inline policy goes by where it is written, which is the same in every process. */
   defineInline(place: string, options: unknown): RoutePolicy {
     const name = this.named.has(place) ? `${place} (inline)` : place
     const settings = this.#readInline(place, options)
-    this.#all.set(name, routePolicy(this.#add(name, [this.#inlinePath, place], place, settings), settings))
-    return this.#all.get(name)!
+    this.all.set(name, routePolicy(this.#add(name, [this.#inlinePath, place], place, settings), settings))
+    return this.all.get(name)!
   }
 
   /** A handler writes its inline policy anew on each call, so it goes by its route and its options. */
@@ -143,13 +148,14 @@ export class Registry implements RateLimits {
         throw new InvalidSetup(`${route}: checkRateLimit got too many different policies. Write max as a function`)
       }
       this.#inHandlers.set(place, this.#add(place, [this.#inlinePath, place], place, settings))
+      this.all.set(place, routePolicy(this.#inHandlers.get(place)!, settings))
     }
     return routePolicy(this.#inHandlers.get(place)!, settings)
   }
 
   /** A closing server waits for its requests, so these must not wait in a queue. */
   closeQueues(): void {
-    for (const { queue } of [...this.#policies, ...this.#throttles.values()]) queue?.close()
+    for (const { queue } of [...this.#policies, ...this.throttles.values()]) queue?.close()
   }
 
   /** What an inline policy leaves out of `max` and `timeWindow`, it takes from the plugin's. */
@@ -161,14 +167,14 @@ export class Registry implements RateLimits {
   }
 
   #add(name: string, path: readonly string[], place: string, settings: PolicySettings): RequestPolicy {
-    const policy = new RequestPolicy(this.#engine, name, path, place, settings)
+    const policy = new RequestPolicy(this.engine, name, path, place, settings)
     this.#policies.push(policy)
     return policy
   }
 
   async close(): Promise<void> {
     this.#isClosed = true
-    await Promise.all([...this.#limiters.values(), ...this.#throttles.values()].map((each) => each.close()))
+    await Promise.all([...this.#limiters.values(), ...this.throttles.values()].map((each) => each.close()))
   }
 }
 

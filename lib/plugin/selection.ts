@@ -25,6 +25,8 @@ export function compileSelection(selection: unknown, place: string, registry: Re
   let keepsGlobal = true
   let inlines = 0
   const use = (policy: RoutePolicy, cost: AmountOption | undefined): void => {
+    const { placesOf } = registry
+    placesOf.set(policy.policy, (placesOf.get(policy.policy) ?? new Set<string>()).add(place))
     policies.push(cost === undefined || policy.policy.pool ? policy : { ...policy, cost, hasOwnCost: true })
   }
   const add = (choice: unknown, cost: AmountOption | undefined): void => {

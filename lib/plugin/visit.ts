@@ -111,6 +111,7 @@ export class Visit extends Bill {
 
   private callerAt(stage: Stage, isEarly: boolean): Caller {
     const { plan } = this
+    if (plan.exempts !== undefined && stage < plan.afterHooks && !isEarly) return 'awaited'
     if (!plan.watchesCaller || this.noticeSignIn()) return 'known'
     if (isEarly) return 'assumed'
     if (stage >= plan.afterHooks) return 'known'

@@ -14,6 +14,7 @@ export interface StoredOverride extends Changes {
   readonly space?: Space
   readonly key?: string
   readonly note?: string
+  readonly by?: string
   readonly createdAt: number
   readonly expiresAt?: number
 }
@@ -51,6 +52,11 @@ export class Overrides {
     if (own.max === 0 && whole.shadow) return own
     const { max, scale, refill } = (own.max ?? own.scale ?? own.refill) === undefined ? whole : own
     return { max, scale, refill, shadow: own.shadow ?? whole.shadow }
+  }
+
+  /** The one that was made for exactly this key, or with no key for the whole policy. */
+  get({ space, key }: Pick<StoredOverride, 'space' | 'key'>): StoredOverride | undefined {
+    return this.#ifLive(space === undefined ? this.#whole : this.#byKey?.[space]?.get(key!))
   }
 
   list(): StoredOverride[] {

@@ -12,6 +12,7 @@ export interface Override<Key = PartitionKey> extends Changes {
   /** Undefined for the whole policy. */
   readonly key: Key | undefined
   readonly note: string | undefined
+  readonly by?: string
   readonly createdAt: Date
   readonly expiresAt: Date | undefined
 }
@@ -50,7 +51,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
   }
 
   async override(options: OverrideChanges): Promise<void> {
-    const { key: _key, for: durationMs, note, ...changes } = validate(schemas.override, options, this.place)
+    const { key: _key, for: durationMs, note, by, ...changes } = validate(schemas.override, options, this.place)
     // A field that is missing from an admin's request must not turn one caller's override into everybody's.
     if ('key' in options && options.key === undefined)
       throw new InvalidOption(this.place, 'key is undefined. For the whole policy, leave it out')
@@ -62,7 +63,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
     await control.loading
     const createdAt = control.now()
     await control.put(
-      { ...target, ...changes, note, createdAt, expiresAt: durationMs && createdAt + durationMs },
+      { ...target, ...changes, note, by, createdAt, expiresAt: durationMs && createdAt + durationMs },
       this.place
     )
   }

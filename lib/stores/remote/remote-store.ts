@@ -108,7 +108,9 @@ export class RemoteStore implements Store {
         resolve: (results, next) => {
           const granted = isGranted(question, results)
           if (isWhole && question.kind === 'take') this.#refusals.learn(question.claims, results, granted)
-          if (hasHolds || !supersedes(next, question)) this.#fallback.remember(question, results, granted)
+          // A peek may bring other numbers than the caller's, so it must not make the caller look freer.
+          const isNews = question.kind === 'peek' ? results.some(isNotAllowed) : hasHolds || !supersedes(next, question)
+          if (isNews) this.#fallback.remember(question, results, granted)
           resolve(granted && hasHolds ? this.#noteHolds(operation.claims, results) : results)
         },
         reject: (outage) => {
@@ -218,6 +220,10 @@ function supersedes(next: Operation | undefined, { claims }: Question): boolean 
 /** The receipt with which a debt can be taken back. */
 function owed(result: Result = uncounted('unchecked')): Result {
   return { ...result, isLocal: true, owedAt: Date.now() }
+}
+
+function isNotAllowed({ verdict }: Result): boolean {
+  return verdict !== 'allowed'
 }
 
 function needsHolder({ rule, holder }: Claim): boolean {

@@ -1,0 +1,139 @@
+// The changes that an operator can make: their fields, what they will do, and what is sent.
+import type { Key, Override, PolicyFacts, Usage } from '../api.js'
+import { count } from '../words.js'
+import { changeText, keyText } from './phrases.js'
+
+export type Values = Readonly<Record<string, string>>
+
+export interface Field {
+  readonly name: string
+  readonly label: string
+  readonly initial?: string
+  readonly choices?: readonly (readonly [value: string, label: string])[]
+  readonly isNumber?: boolean
+}
+
+export interface Change {
+  readonly action: 'override' | 'restore' | 'unblock' | 'credit' | 'reset'
+  readonly verb: string
+  readonly subject: string
+  readonly isDrastic?: boolean
+  fields?(values: Values): Field[]
+  preview(values: Values): string
+  body(values: Values): object
+}
+
+/** With no key, it is the whole policy. */
+export interface Target {
+  readonly policy: PolicyFacts
+  readonly key?: Key
+  readonly override?: Override
+  readonly usage?: Usage
+}
+
+const ENDS = [
+  ['15m', '15 minutes'],
+  ['1h', '1 hour'],
+  ['8h', '8 hours'],
+  ['1d', '1 day'],
+  ['7d', '7 days'],
+  ['', 'No end']
+] as const
+
+const NUMBER_FIELDS: Readonly<Record<string, Field>> = {
+  scale: { name: 'scale', label: 'Times the usual', initial: '2', isNumber: true },
+  max: { name: 'max', label: 'New limit', isNumber: true },
+  refill: { name: 'refill', label: 'New refill', isNumber: true }
+}
+const FIXED_CHANGES: Readonly<Record<string, Partial<Override>>> = {
+  shut: { scale: 0 },
+  shadow: { shadow: true },
+  enforce: { shadow: false }
+}
+
+function about(policy: string, key: Key | undefined): Pick<Change, 'subject' | 'body'> {
+  return { subject: `${keyText(key)} under ${policy}`, body: () => ({ policy, key }) }
+}
+
+function waysToOverride({ policy, key }: Target): [string, string][] {
+  const isAdaptive = policy.kind === 'adaptive'
+  const isForKey = key !== undefined
+  const ways: [string, string, boolean][] = [
+    ['scale', isAdaptive ? 'Multiply the share' : 'Multiply the limit', isForKey || !isAdaptive],
+    ['max', 'Set the limit', isAdaptive ? !isForKey : isForKey || policy.hasFixedMax],
+    ['refill', 'Set the refill', policy.kind === 'bucket'],
+    ['shut', 'Shut out', !isAdaptive],
+    ['shadow', 'Count, but never refuse', true],
+    ['enforce', 'Enforce', policy.isShadow]
+  ]
+  return ways.filter(([, , fits]) => fits).map(([way, label]) => [way, label])
+}
+
+export function overriding(target: Target): Change {
+  const { policy, key, override } = target
+  const ways = waysToOverride(target)
+  return {
+    ...about(policy.name, key),
+    action: 'override',
+    verb: 'Override',
+    fields: ({ way = ways[0]![0] }) => [
+      { name: 'way', label: 'Change', initial: way, choices: ways },
+      ...(NUMBER_FIELDS[way] ? [NUMBER_FIELDS[way]] : []),
+      { name: 'for', label: 'For', initial: '1h', choices: ENDS },
+      { name: 'note', label: 'Note for the next person' }
+    ],
+    preview(values) {
+      const way = values.way!
+      const change = changeText(FIXED_CHANGES[way] ?? { [way]: Number(values[way] || NaN) }) || '…'
+      const end = values.for ? `for ${ENDS.find(([value]) => value === values.for)![1]}` : 'until it is restored'
+      const replaced = override ? ` This replaces the present override (${changeText(override)}).` : ''
+      return `Under ${policy.name}, ${keyText(key)}: ${change}, ${end}, on every replica.${replaced}`
+    },
+    body: (values) => ({
+      policy: policy.name,
+      key,
+      ...(FIXED_CHANGES[values.way!] ?? { [values.way!]: values[values.way!] }),
+      for: values.for || undefined,
+      note: values.note || undefined
+    })
+  }
+}
+
+export function restoring(override: Override): Change {
+  const { policy, key } = override
+  const preview = (): string => `The override for ${keyText(key)} under ${policy} (${changeText(override)}) ends now.`
+  return { ...about(policy, key), action: 'restore', verb: 'Restore', preview }
+}
+
+export function unblocking({ policy, key, usage }: Target): Change {
+  const isSpent = usage?.max !== undefined && usage.used! >= usage.max
+  const warning = isSpent
+    ? ' Its quota is used up, so its next request blocks it again unless you credit or override it.'
+    : ''
+  const preview = (): string => `The block on ${keyText(key)} is lifted, and what it has used stays.${warning}`
+  return { ...about(policy.name, key), action: 'unblock', verb: 'Unblock', preview }
+}
+
+export function crediting({ policy, key }: Target): Change {
+  return {
+    ...about(policy.name, key),
+    action: 'credit',
+    verb: 'Credit',
+    fields: () => [{ name: 'permits', label: 'Permits to give back', isNumber: true }],
+    preview: ({ permits }) =>
+      `The use of ${keyText(key)} falls by ${Number(permits) > 0 ? count(Number(permits)) : '…'}, but not below zero.`,
+    body: ({ permits }) => ({ policy: policy.name, key, permits })
+  }
+}
+
+export function resetting({ policy, key }: Target): Change {
+  return {
+    ...about(policy.name, key),
+    action: 'reset',
+    verb: 'Reset',
+    isDrastic: true,
+    preview: () =>
+      `The use and the blocks of ${keyText(key)} under ${policy.name} are forgotten. This cannot be undone.`,
+    body: () => ({ policy: policy.name, key, everybody: key === undefined })
+  }
+}

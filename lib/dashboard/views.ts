@@ -1,0 +1,131 @@
+import type { CallerCounts } from '../listeners/top-callers.js'
+import { publicKey } from '../options/key.js'
+import type { Registry } from '../plugin/registry.js'
+import type { RoutePolicy } from '../plugin/route-policy.js'
+import type {
+  Caller,
+  Lookup,
+  OverrideList,
+  Overview,
+  PolicyDetail,
+  PolicyStatus,
+  Status,
+  ThrottleStatus
+} from './api.js'
+import { factsOf, publicOverride } from './describe.js'
+import { sumBuckets } from './history.js'
+import { lookUp } from './lookup.js'
+import type { Replicas, Reports } from './replicas.js'
+
+type Access = Status['access']
+
+const TOP = 10
+
+/** Puts together what the page's views show. */
+export class Views {
+  readonly #registry: Registry
+  readonly #replicas: Replicas
+
+  constructor(registry: Registry, replicas: Replicas) {
+    this.#registry = registry
+    this.#replicas = replicas
+  }
+
+  async overview(access: Access): Promise<Overview> {
+    const reports = await this.#replicas.read()
+    const policies = statusesOf([...this.#registry.all.values()], reports)
+    const refusing = policies.filter(({ history }) => history.some(([, , refused, shadowed]) => refused + shadowed > 0))
+    const callers = await this.#callersOf(refusing, reports)
+    const all = [...callers].flatMap(([policy, each]) => each.map((caller) => ({ policy, ...caller })))
+    const status = this.#status(access, reports)
+    return { status, policies, throttles: throttlesOf(reports), mostRefused: topOf(all, 'refused') }
+  }
+
+  async policy(access: Access, name: string): Promise<PolicyDetail> {
+    const routePolicy = this.#registry.findAny(name, 'dashboard')
+    const reports = await this.#replicas.read()
+    const callers = (await this.#callersOf([{ name }], reports)).get(name)!
+    return {
+      status: this.#status(access, reports),
+      policy: statusesOf([routePolicy], reports)[0]!,
+      routes: [...(this.#registry.placesOf.get(routePolicy.policy) ?? [])],
+      busiest: topOf(callers, 'allowed'),
+      mostRefused: topOf(callers, 'refused')
+    }
+  }
+
+  async lookup(access: Access, keys: readonly unknown[]): Promise<Lookup> {
+    const [usage, reports] = await Promise.all([lookUp(this.#registry, keys), this.#replicas.read()])
+    return { status: this.#status(access, reports), usage }
+  }
+
+  /** Newest first. */
+  async overrides(access: Access, search: string, limit: number): Promise<OverrideList> {
+    const wanted = search.trim().toLowerCase()
+    const matches = [...this.#registry.all.values()].flatMap(({ policy: { name, numbers } }) =>
+      numbers.overrides
+        .list()
+        .filter(({ key, note, by }) => [name, key, note, by].some((text) => text?.toLowerCase().includes(wanted)))
+        .map((override) => publicOverride(name, override))
+    )
+    const overrides = matches.sort((a, b) => b.createdAt - a.createdAt).slice(0, limit)
+    return { status: this.#status(access, await this.#replicas.read()), total: matches.length, overrides }
+  }
+
+  #status(access: Access, { presents, problem }: Reports): Status {
+    return {
+      now: Date.now(),
+      access,
+      isShared: this.#registry.engine.store.shared,
+      storeProblem: problem,
+      replicas: presents.length,
+      replicasCutOff: presents.filter(({ isCutOff }) => isCutOff).length
+    }
+  }
+
+  async #callersOf(policies: readonly { name: string }[], { problem }: Reports): Promise<Map<string, CallerCounts[]>> {
+    const names = policies.map(({ name }) => name)
+    return this.#registry.topCallers.of(names, problem === undefined)
+  }
+}
+
+function statusesOf(policies: readonly RoutePolicy[], { presents, pasts }: Reports): PolicyStatus[] {
+  const now = Date.now()
+  const histories = pasts.map((past) => new Map(past))
+  const loads = presents.map((present) => new Map(present.policies.map((each) => [each.name, each])))
+  return policies.map((routePolicy) => {
+    const { name, numbers } = routePolicy.policy
+    const own = loads.flatMap((load) => load.get(name) ?? [])
+    const buckets = histories.flatMap((history) => history.get(name) ?? [])
+    const override = numbers.overrides.get({})
+    return {
+      ...factsOf(routePolicy),
+      history: sumBuckets(buckets, now),
+      queued: sum(own, 'queued'),
+      active: sum(own, 'active'),
+      limits: own.flatMap(({ limit }) => limit ?? []),
+      override: override && publicOverride(name, override)
+    }
+  })
+}
+
+function throttlesOf({ presents }: Reports): ThrottleStatus[] {
+  const all = presents.flatMap(({ throttles }) => throttles)
+  return [...new Set(all.map(({ name }) => name))].map((name) => {
+    const own = all.filter((throttle) => throttle.name === name)
+    const pausedMs = Math.max(...own.map((throttle) => throttle.pausedMs))
+    return { name, queued: sum(own, 'queued'), active: sum(own, 'active'), throttled: sum(own, 'throttled'), pausedMs }
+  })
+}
+
+function topOf<Counts extends CallerCounts>(
+  callers: readonly Counts[],
+  by: 'allowed' | 'refused'
+): (Omit<Counts, 'space' | 'key'> & Caller)[] {
+  const top = callers.filter((caller) => caller[by] > 0).sort((a, b) => b[by] - a[by])
+  return top.slice(0, TOP).map(({ space, key, ...counts }) => ({ ...counts, key: publicKey(space, key) }))
+}
+
+function sum<Field extends string>(items: readonly Record<Field, number>[], field: Field): number {
+  return items.reduce((total, item) => total + item[field], 0)
+}
