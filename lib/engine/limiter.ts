@@ -96,6 +96,7 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
   /** It reads the overrides without waiting for them, as an adaptive policy must work whatever the store does. */
   #admit(callerKey: unknown, options: AcquireOptions): MaybePromise<Lease> {
     this.assertOpen()
+    // Reading this starts the load.
     void this.policy.engine.control.loading
     const { weight, signal, maxWait } = validate(schemas.admit, options, this.place, ADAPTIVE_HINTS)
     const { space, key } = this.locate(callerKey)

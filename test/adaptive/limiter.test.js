@@ -66,6 +66,20 @@ t.test('a full queue refuses the caller who asks for the most', async (t) => {
   t.match(await Promise.race([quiet, ...noisy]), { key: 'noisy', reason: 'overloaded' })
 })
 
+t.test('a waiter keeps its turn while more callers come than are remembered', async (t) => {
+  fakeClock(t)
+  const limiter = poolOf(t, 1)
+  const holder = await limiter.acquire('holder')
+  const first = limiter.acquire('first')
+  void limiter.acquire('second')
+  for (let caller = 0; caller < 25_000; caller++) limiter.acquireSync(caller)
+  holder.release()
+  const lease = await first
+  await turn()
+  lease.release()
+  t.match(limiter.stats(), { queued: 0, active: 1 })
+})
+
 t.test('a waiter that is aborted leaves the queue', async (t) => {
   const limiter = poolOf(t, 1)
   await limiter.acquire('a')

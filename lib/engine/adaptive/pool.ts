@@ -32,7 +32,7 @@ export class Pool {
   readonly #pacer = new Pacer(() => this.#serve())
   /** Oldest first. */
   readonly #running = new LinkedList<Service>()
-  readonly #controller: Controller
+  readonly #controller = new Controller()
   /** Set while the whole policy is in shadow. */
   #shadow: Shadow | undefined
   /** Calls that are running or parked. */
@@ -43,7 +43,6 @@ export class Pool {
   constructor(engine: Engine, name: string, numbers: Numbers, { min = 1, queue = {} }: PoolSettings) {
     this.#numbers = numbers
     this.#min = min
-    this.#controller = new Controller()
     this.queue = new Queue(engine, {
       name,
       owner: 'policy',
@@ -72,6 +71,7 @@ export class Pool {
 
     const share = this.#shareOf(claim, weight)
     this.#parkOverdue(now)
+    // The caller whose turn it is. Only its lack of room shows that the limit holds the queue up.
     const first = this.#order.firstShare ?? share
     const hasRoom = this.#hasRoom(share)
     if (first === share) this.#controller.isFull = !hasRoom

@@ -15,6 +15,8 @@ const TRIAL_COST = 0.03
 const LEAST_CONTRAST = 1.1
 /** A knee that seems this near to one of two trials may well lie beyond it. */
 const EDGE = 0.2
+/** A limit is not raised past this many times the calls in service. A CPU that stays full would raise it without end. */
+const MOST_HEADROOM = 8
 
 /**
  * The knee is the throughput at a high limit times the latency at a low one. So the limit stays a little above it, and
@@ -108,9 +110,11 @@ export class Search {
   }
 
   #plan(wanted: number): TrialPlan {
-    const limit = Math.min(Math.max(Math.round(wanted), this.#bounds.min), this.#bounds.max)
     const last = this.#last
-    const change = limit / Math.max(last.inService, 1)
+    const inService = Math.max(last.inService, 1)
+    const useful = Math.min(wanted, Math.max(last.limit, MOST_HEADROOM * inService))
+    const limit = Math.min(Math.max(Math.round(useful), this.#bounds.min), this.#bounds.max)
+    const change = limit / inService
     return {
       limit,
       settleMs: limit === last.limit ? 0 : last.slowMs * Math.min(change, 2),

@@ -70,6 +70,7 @@ export class FairOrder<Waiter extends Item<Waiter>> implements Order<Waiter> {
       caller = new CallerWaiters<Waiter>(share, waiter.arrival)
       this.#byShare.set(share, caller)
       this.#callers.add(caller)
+      this.#shares.pin(share)
     }
     caller.insertAfter(caller.last, waiter)
     caller.count++
@@ -85,6 +86,7 @@ export class FairOrder<Waiter extends Item<Waiter>> implements Order<Waiter> {
     caller.share.isNoisy = false
     this.#byShare.delete(caller.share)
     this.#callers.remove(caller)
+    this.#shares.unpin(caller.share)
   }
 
   /** In a bad moment anyone may be refused, so that alone makes nobody noisy. */

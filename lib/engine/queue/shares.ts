@@ -8,6 +8,7 @@ const SMOOTHING = 0.2
 
 /** One caller's part in a pool. */
 export class Share {
+  readonly id: string
   weight = 1
   /** Its time in service over its weight. The lowest goes next. */
   used = 0
@@ -16,6 +17,10 @@ export class Share {
   inService = 0
   /** It has been refused, and has had calls waiting ever since. */
   isNoisy = false
+
+  constructor(id: string) {
+    this.id = id
+  }
 
   /** While a noisy caller waits for room, its account stands still. That must not hold up one who has less in service. */
   mayGoBefore(other: Share): boolean {
@@ -32,18 +37,28 @@ export class Shares {
   /** Two generations bound the memory. A caller who is forgotten starts again as a newcomer. */
   #recent = new Map<string, Share>()
   #older = new Map<string, Share>()
+  /** A caller who waits is never forgotten. With a second share, its waiter would stand behind itself. */
+  readonly #waiting = new Map<string, Share>()
 
   of({ space, key }: Pick<Claim, 'space' | 'key'>): Share {
     const id = space + key
     let share = this.#recent.get(id)
     if (share !== undefined) return share
-    share = this.#older.get(id) ?? new Share()
+    share = this.#older.get(id) ?? this.#waiting.get(id) ?? new Share(detach(id))
     if (this.#recent.size === MOST_REMEMBERED) {
       this.#older = this.#recent
       this.#recent = new Map()
     }
-    this.#recent.set(detach(id), share)
+    this.#recent.set(share.id, share)
     return share
+  }
+
+  pin(share: Share): void {
+    this.#waiting.set(share.id, share)
+  }
+
+  unpin(share: Share): void {
+    this.#waiting.delete(share.id)
   }
 
   /** Staying away earns no credit. */
