@@ -33,6 +33,8 @@ export class Admissions {
   readonly #timer = new Timer(() => this.#sweep())
 
   add(charge: Charge, reply: FastifyReply, earlier: Admission | undefined): Admission {
+    // A long-lived request may be admitted again and again, and must not keep those that have ended.
+    while (earlier !== undefined && earlier.charge.status !== 'held') earlier = earlier.earlier
     const admission = new Admission(charge, reply, earlier)
     this.#open.insertAfter(this.#open.last, admission)
     if (!this.#timer.running) this.#timer.start(SWEEP_MS)
@@ -58,6 +60,7 @@ export class Admissions {
     if (this.#open.first !== undefined) this.#timer.start(SWEEP_MS)
   }
 
+  /** Ends it if the answer has begun, and sets it aside for as long as its handler waits for the upload. */
   #review(admission: Admission): void {
     const { charge, reply, result } = admission
     const { raw } = reply.request
@@ -81,5 +84,7 @@ export class Admissions {
 }
 
 function hasLeft({ raw, request }: FastifyReply): boolean {
-  return raw.destroyed || request.raw.socket.destroyed
+  // Node takes the socket from a request whose `pipeline` has failed, though its client may still be there.
+  const socket = request.raw.socket ?? raw.socket
+  return raw.destroyed || !socket || socket.destroyed
 }

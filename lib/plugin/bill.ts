@@ -23,6 +23,8 @@ export class Bill {
   work: Work | undefined = undefined
   /** The latest, once an adaptive policy has admitted it. */
   admission: Admission | undefined = undefined
+  /** `checkRateLimit` has arranged for its admissions to end as it answers. */
+  endsAdmissionsOnAnswer = false
   hasWaited = false
   /** What it had been charged when its handler first checked a limit. */
   routeCharges: Charges | undefined = undefined
@@ -58,13 +60,7 @@ export class Bill {
     })
     const answer = admit(claim, callOf)
     if (!(answer instanceof Promise)) return this.noteAdmission(answer, admissions)
-    return answer.then(
-      (charges) => this.noteAdmission(charges, admissions),
-      (error: unknown) => {
-        this.refund(() => true)
-        throw error
-      }
-    )
+    return answer.then((charges) => this.noteAdmission(charges, admissions))
   }
 
   private noteAdmission(charges: Charges, admissions: Admissions): Charges {

@@ -67,8 +67,9 @@ async function askAll(claims: Claims, visit: Visit, admissions: Admissions): Pro
       if (admitted.length === 0 || isRefused(admitted)) refundAll(charges)
     }
     if (isRefused(admitted)) return admitted
-    // The route may have no onSend hook of ours.
-    onAnswer(visit.reply, () => admissions.endAll(visit.admission))
+    // The route may have no onSend hook of ours. Once is enough, as each `onAnswer` wraps the last.
+    if (!visit.endsAdmissionsOnAnswer) onAnswer(visit.reply, () => admissions.endAll(visit.admission))
+    visit.endsAdmissionsOnAnswer = true
     charges = [...charges, ...admitted]
   }
   return charges

@@ -54,8 +54,8 @@ export class Checklist {
   }
 
   /** The claim of an adaptive policy, which comes after all the others. */
-  admissionClaim(each: RoutePolicy): MaybePromise<PolicyClaim | undefined> {
-    return this.claimOf(each, false, false)
+  admissionClaim(each: RoutePolicy, caller: Caller): MaybePromise<PolicyClaim | undefined> {
+    return this.claimOf(each, caller === 'assumed' && this.plan.dependsOnCaller(each), false)
   }
 
   private selectFirst(stage: Stage, caller: Caller, picks: boolean): MaybePromise<Claims> {
@@ -91,7 +91,11 @@ export class Checklist {
     for (let index = 0; index < unchecked.length; index++) {
       const each = unchecked[index]!
       const { policy } = each
-      if (policy.pool !== undefined) continue
+      if (policy.pool !== undefined) {
+        // The visit asks it. It stays on the list until the caller is known, so that `allowList` is asked then too.
+        if (caller !== 'known') this.unchecked = plus(this.unchecked, each)
+        continue
+      }
       const depends = caller !== 'known' && this.plan.dependsOnCaller(each)
       if (policy.stage > stage || (caller === 'awaited' && depends && !policy.isGuard)) {
         this.unchecked = plus(this.unchecked, each)

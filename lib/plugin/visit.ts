@@ -55,7 +55,7 @@ export class Visit extends Bill {
       const caller = this.callerAt(stage, isEarly)
       checked = this.checkDue(stage, caller)
       if (this.isAdmissionDue(stage, caller, isEarly))
-        checked = checked === undefined ? this.askPools(0) : this.askPoolsLater(checked, 0)
+        checked = checked === undefined ? this.askPools(caller, 0) : this.askPoolsLater(checked, caller, 0)
     } catch (error) {
       done(error as Error)
       return
@@ -78,31 +78,46 @@ export class Visit extends Bill {
   private isAdmissionDue(stage: Stage, caller: Caller, isEarly: boolean): boolean {
     const { admitsFrom, lastStage } = this.plan
     if (admitsFrom === undefined || this.hasAskedPools || stage < admitsFrom || caller === 'awaited') return false
-    this.hasAskedPools = isEarly || stage === lastStage || stage >= Stage.preValidation || !mayHaveBody(this.request)
-    return this.hasAskedPools
+    const isDue = isEarly || stage === lastStage || stage >= Stage.preValidation || !mayHaveBody(this.request)
+    // A sign-in may yet select other pools, or let a function work that has failed.
+    this.hasAskedPools = isDue && caller === 'known'
+    return isDue
   }
 
   /** Asks the adaptive policies one after the other, from this place among the selected ones. */
-  private askPools(from: number): MaybePromise<void> {
+  private askPools(caller: Caller, from: number): MaybePromise<void> {
     const { checklist } = this
     for (let index = from; index < checklist.selected.length; index++) {
       const each = checklist.selected[index]!
-      if (each.policy.pool === undefined) continue
+      if (each.policy.pool === undefined || this.isAdmittedBy(each)) continue
       if (isRefused(this.charges) || checklist.failure !== undefined || this.progress === 'answered') return
-      const claim = checklist.admissionClaim(each)
+      const claim = checklist.admissionClaim(each, caller)
       const asked = claim instanceof Promise ? this.admitLater(claim) : this.admit(claim)
-      if (asked !== undefined) return this.askPoolsLater(asked, index + 1)
+      if (asked !== undefined) return this.askPoolsLater(asked, caller, index + 1)
     }
   }
 
-  private askPoolsLater(earlier: Promise<void>, from: number): Promise<void> {
-    return earlier.then(() => this.askPools(from))
+  private askPoolsLater(earlier: Promise<void>, caller: Caller, from: number): Promise<void> {
+    return earlier.then(() => this.askPools(caller, from))
+  }
+
+  private isAdmittedBy({ policy }: RoutePolicy): boolean {
+    for (const charge of this.charges) if (charge.policy === policy) return true
+    return false
   }
 
   private admit(claim: Claims[number] | undefined): MaybePromise<void> {
-    if (claim === undefined) return
+    if (claim === undefined || this.progress === 'answered') return
     const answer = this.askPool(claim, this.services.admissions)
-    return answer instanceof Promise ? this.acceptLater(answer) : this.accept(answer)
+    return answer instanceof Promise ? this.awaitAdmission(answer) : this.accept(answer)
+  }
+
+  /** If the client leaves while it waits, the request never runs, and so spends nothing. */
+  private awaitAdmission(answer: Promise<Charges>): Promise<void> {
+    return this.acceptLater(answer).catch((error: unknown) => {
+      this.refund(() => true)
+      throw error
+    })
   }
 
   private admitLater(claim: Promise<Claims[number] | undefined>): Promise<void> {
@@ -181,7 +196,8 @@ export class Visit extends Bill {
     onResponseEnd(this.reply, () => {
       if (this.progress !== 'checking' || !wasCutOff(this.reply)) return
       this.progress = 'answered'
-      this.refund((charge) => charges.includes(charge))
+      // No answer will come that could end its place in a pool.
+      this.refund((charge) => charges.includes(charge) || charge.policy.pool !== undefined)
     })
   }
 
