@@ -16,17 +16,19 @@ async function main() {
   const client = new Redis(process.argv[2])
   for (const store of [undefined, redisStore(client, { prefix: process.pid + ':', timeout: '5s' })]) {
     const app = Fastify().register(plugin, { store, onStoreError: 'deny' })
+    app.register(dashboard, { prefix: '/limits', authorize: () => true })
     app.get('/', { config: { rateLimit: { max: 1, timeWindow: '1m' } } }, async () => 'ok')
     const statuses = [(await app.inject('/')).statusCode, (await app.inject('/')).statusCode].join()
     if (statuses !== '200,429') throw new Error(statuses)
+    if ((await app.inject('/limits/api/overview')).json().policies.length !== 1) throw new Error('no overview')
   }
   client.disconnect()
 }
 main()`
 
 const PROGRAMS = {
-  'import.mjs': `import Fastify from 'fastify'; import plugin, { redisStore } from 'fastify-rate-policies'; import Redis from 'ioredis';${APP}`,
-  'require.cjs': `const Fastify = require('fastify'), plugin = require('fastify-rate-policies'), { redisStore } = plugin, Redis = require('ioredis');${APP}`
+  'import.mjs': `import Fastify from 'fastify'; import plugin, { redisStore } from 'fastify-rate-policies'; import dashboard from 'fastify-rate-policies/dashboard'; import Redis from 'ioredis';${APP}`,
+  'require.cjs': `const Fastify = require('fastify'), plugin = require('fastify-rate-policies'), { redisStore } = plugin, dashboard = require('fastify-rate-policies/dashboard'), Redis = require('ioredis');${APP}`
 }
 const CORE = `import { createLimiter } from 'fastify-rate-policies/core'
 if (!createLimiter({ max: 1, timeWindow: '1m' }).acquireSync('key').allowed) throw new Error('refused')`

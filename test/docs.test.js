@@ -17,7 +17,7 @@ const GIVEN = `import type FastifyFactory from 'fastify'
 import type { FastifyInstance } from 'fastify'
 import type * as library from 'fastify-rate-policies'
 declare module 'fastify' {
-  interface FastifyRequest { user?: { id: string; tenant: string; plan: 'free' | 'pro'; subscribedAt: Date } }
+  interface FastifyRequest { user?: { id: string; isAdmin: boolean; tenant: string; plan: 'free' | 'pro'; subscribedAt: Date } }
 }
 declare global {
   const Fastify: typeof FastifyFactory, app: FastifyInstance, store: library.Store

@@ -60,7 +60,7 @@ export const adaptive = Type.Object({
   /** Bounds on the limit that it finds. Equal, they make a fixed pool. Default: 1, and none. */
   min: Optional(Whole(1)),
   max: Optional(Whole(1)),
-  /** Default: 10,000 calls in all, for 500 ms each. */
+  /** Default: 100,000 calls in all, for 500 ms each. */
   queue: Optional(Type.Object({ limit: Optional(Whole(1, 1_000_000)), maxWait: Optional(Duration(1)) })),
   /** Report what it would refuse, but never refuse or delay. */
   shadow: Optional(Type.Boolean())

@@ -3,6 +3,7 @@ import type { Service } from '../engine/adaptive/service.js'
 import type { Charge } from '../engine/charge.js'
 import { LinkedList } from '../support/linked-list.js'
 import { Timer } from '../support/timers.js'
+import { onStatus } from './watch-reply.js'
 
 const SWEEP_MS = 20
 
@@ -31,6 +32,9 @@ export class Admission {
 export class Admissions {
   readonly #open = new LinkedList<Admission>()
   readonly #timer = new Timer(() => this.#sweep())
+  /** The configs of the routes that have been seen to answer on the raw response. Their requests do get a listener. */
+  readonly #rawRoutes = new WeakSet<object>()
+  #hasRawRoutes = false
 
   add(charge: Charge, reply: FastifyReply, earlier: Admission | undefined): Admission {
     // A long-lived request may be admitted again and again, and must not keep those that have ended.
@@ -38,6 +42,9 @@ export class Admissions {
     const admission = new Admission(charge, reply, earlier)
     this.#open.insertAfter(this.#open.last, admission)
     if (!this.#timer.running) this.#timer.start(SWEEP_MS)
+    if (this.#hasRawRoutes && !reply.sent && !reply.raw.headersSent && this.#rawRoutes.has(reply.routeOptions.config)) {
+      onStatus(reply, () => this.#end(admission))
+    }
     return admission
   }
 
@@ -53,6 +60,11 @@ export class Admissions {
     else charge.refund()
   }
 
+  #noteRawAnswer(reply: FastifyReply): void {
+    this.#hasRawRoutes = true
+    this.#rawRoutes.add(reply.routeOptions.config)
+  }
+
   #sweep(): void {
     const open: Admission[] = []
     for (let admission = this.#open.first; admission !== undefined; admission = admission.next) open.push(admission)
@@ -66,6 +78,7 @@ export class Admissions {
     const { raw } = reply.request
     const pool = charge.policy.pool!
     if (charge.status !== 'held' || reply.sent || reply.raw.headersSent) {
+      if (charge.status === 'held') this.#noteRawAnswer(reply)
       this.#end(admission)
     } else if (hasLeft(reply)) {
       // The handler works on, and may end without an answer.

@@ -7,7 +7,7 @@ const WARNINGS = {
   FST_RATE_PERMISSIVE_PROXY:
     "Fastify's trustProxy trusts every hop, so a caller can choose its address and escape its limit. Set it to the proxies' addresses",
   FST_RATE_LATE_IDENTITY:
-    'request.user was set inside the handler, as a NestJS guard does. That is after the check, so users share the quota of their address. Authenticate in a hook, or call await request.checkRateLimit(policy) once the user is set',
+    'request.user was set after the check, as in a NestJS guard, so users share the quota of their address. Authenticate in a hook and decorate the request with user, or call await request.checkRateLimit(policy) once the user is set',
   FST_RATE_NO_LIMITS:
     "The plugin has seen nothing that selects a policy. Pass it { max: 100, timeWindow: '1 minute' }, or await it and then declare routes with a config.rateLimit"
 }

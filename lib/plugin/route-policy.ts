@@ -13,6 +13,8 @@ import * as schemas from './schemas.js'
 export const Stage = { beforeAuth: 0, onRequest: 1, preParsing: 2, preValidation: 3, preHandler: 4 } as const
 export type Stage = (typeof Stage)[keyof typeof Stage]
 
+const ADAPTIVE_MAX_HOLD_MS = 10_000
+
 export type AmountOption = number | OfRequest<unknown>
 
 type Validated = Omit<Clean<Static<typeof schemas.policy>>, 'queue'> &
@@ -82,7 +84,8 @@ export function readPolicy(options: unknown, place: string, plugin: Settings): P
       count: 'all',
       hook: 'onRequest',
       headers: false,
-      statusCode: 503
+      statusCode: 503,
+      maxHold: ADAPTIVE_MAX_HOLD_MS
     } as const
     return { ...defaults, ...validateAdaptive(schemas.adaptivePolicy, options, place) }
   }

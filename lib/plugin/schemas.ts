@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import Type, { type Static } from 'typebox'
 import type { Lease } from '../engine/lease.js'
-import { Callback, CheckedElsewhere, Weight, Whole } from '../options/schema-kinds.js'
+import { Callback, CheckedElsewhere, Duration, Weight, Whole } from '../options/schema-kinds.js'
 import {
   type AlgorithmName,
   type AlgorithmOptions,
@@ -53,6 +53,8 @@ export const adaptivePolicy = Type.Object({
   ...adaptive.properties,
   /** A caller's share of the time in service. Default 1. */
   weight: Optional(Union([Weight(), Callback<OfRequest<number | string>>()])),
+  /** How long a place is kept for a request whose client has left. Default 10 s. */
+  maxHold: Optional(Duration(1)),
   partitionBy: policy.properties.partitionBy,
   skip: policy.properties.skip,
   /** The status of its refusals. Default 503. */

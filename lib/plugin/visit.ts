@@ -88,7 +88,8 @@ export class Visit extends Bill {
   private askPools(caller: Caller, from: number): MaybePromise<void> {
     const { checklist } = this
     for (let index = from; index < checklist.selected.length; index++) {
-      const each = checklist.selected[index]!
+      // The route's own come first, so that their waiters hold no place in the global one.
+      const each = checklist.selected.at(-1 - index)!
       if (each.policy.pool === undefined || this.isAdmittedBy(each)) continue
       if (isRefused(this.charges) || checklist.failure !== undefined || this.progress === 'answered') return
       const claim = checklist.admissionClaim(each, caller)

@@ -75,6 +75,15 @@ t.test('quiet tenants are served beside one that keeps 500 connections busy', as
   assertProtected(t, calls, { pool: 10, unloadedMs: 37, fromMs: 6000, toMs: 15_000 })
 })
 
+t.test('quiet tenants are served beside one that asks for twenty times the capacity', async (t) => {
+  const calls = await simulate({
+    pool: 10,
+    tenants: swamped(100, spread(100), { perSecond: 2000 }),
+    durationMs: 55_000
+  })
+  assertProtected(t, calls, { pool: 10, unloadedMs: 150, fromMs: 40_000, toMs: 55_000 })
+})
+
 t.test('quiet tenants are served when the overload is slight', async (t) => {
   const calls = await simulate({ pool: 10, tenants: swamped(400, spread(25), { perSecond: 310 }), durationMs: 25_000 })
   assertProtected(t, calls, { pool: 10, unloadedMs: 37, fromMs: 5000, toMs: 25_000 })

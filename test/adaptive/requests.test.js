@@ -164,8 +164,37 @@ t.test('a handler whose client has left holds its place until it ends', async (t
   await until(() => stats().active === 0)
 })
 
+t.test('an abandoned request that never answers loses its place after maxHold', async (t) => {
+  const { app, stats } = await appWith(t, poolOfOne({ maxHold: 30 }))
+  app.get('/', () => {})
+  const socket = (await listen(t, app)).send(GET('/'))
+  await until(() => stats().active === 1)
+  socket.destroy()
+  await until(() => stats().active === 0)
+  t.equal(stats().allowed, 1)
+})
+
+t.test('once a route has answered raw, its later requests free their place as they answer', async (t) => {
+  const { app, stats } = await appWith(t, poolOfOne())
+  app.get('/', (_request, reply) => void reply.raw.end())
+  await app.inject('/')
+  await until(() => stats().active === 0)
+  await app.inject('/')
+  t.equal(stats().active, 0)
+})
+
+t.test("a request that waits for its route's pool holds no place in the global one", async (t) => {
+  const { app, stats } = await appWith(t, poolOfOne(patient), { global: { algorithm: 'adaptive' } })
+  app.get('/', limited('pool'), ok)
+  await app.ready()
+  await app.rateLimits.limiter('pool').acquire({ user: 'holder' })
+  void statuses(app, 1)
+  await until(() => stats().queued === 1)
+  t.equal(app.rateLimits.stats().global.active, 0)
+})
+
 t.test('a request that a second pool sheds leaves the first', async (t) => {
-  const { app, fill } = await appWith(t, poolOfOne(), { global: [{ algorithm: 'adaptive' }, 'pool'] })
+  const { app, fill } = await appWith(t, poolOfOne(), { global: ['pool', { algorithm: 'adaptive' }] })
   await fill()
   t.same(await statuses(app, 1), [503])
   t.equal(app.rateLimits.stats().global.active, 1)

@@ -39,6 +39,16 @@ t.test('under 2% are refused when an upstream slows down gradually', async (t) =
   t.ok((await refusedShare({ tenants, durationMs: 20_000 })) < 0.02)
 })
 
+for (const [name, perSecond, lengthAt] of [
+  ['swings between 20 and 200 ms', 200, (now) => 110 + 90 * Math.sin(now / 500)],
+  ['goes from 30 to 330 ms within two seconds', 100, (now) => Math.min(330, Math.max(30, 0.15 * now - 270))]
+]) {
+  t.test(`under 1% are refused when an upstream ${name}`, async (t) => {
+    const tenants = [{ name: 'any', callers: 10, perSecond, lengthMs: (_random, now) => lengthAt(now) }]
+    t.ok((await refusedShare({ tenants, durationMs: 9000 })) < 0.01)
+  })
+}
+
 t.test('under 0.1% are refused when a pool is four fifths busy', async (t) => {
   const tenants = [{ name: 'any', callers: 10, perSecond: 320, lengthMs: exponential(25) }]
   t.ok((await refusedShare({ pool: 10, tenants, durationMs: 30_000 })) < 0.001)

@@ -26,6 +26,13 @@ await t.test('the basic example allows 10 a minute, and two copies on Redis shar
   }
 })
 
+await t.test('the demo has a page on which its noisy tenant is the busiest', async (t) => {
+  const url = await serve(t, 'examples/demo.js')
+  const busiest = async () => (await (await fetch(`${url}/limits/api/policy?name=api`)).json()).busiest[0]
+  await until(async () => (await busiest())?.allowed > 10)
+  t.same((await busiest()).key, { user: 'noisy-corp' })
+})
+
 await t.test('Prometheus can scrape the metrics', async (t) => {
   const url = await serve(t, 'examples/prometheus.js')
   await fetch(url)

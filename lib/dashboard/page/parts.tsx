@@ -84,13 +84,14 @@ interface CallersProps {
 
 export function Callers({ callers, empty, inShadow, refusedLabel = 'Refused' }: CallersProps): JSX.Element {
   if (callers.length === 0) return <p class="empty">{empty}</p>
+  const allowedClass = inShadow ? 'number optional' : 'number'
   return (
     <table>
       <thead>
         <tr>
           <th>Caller</th>
           {inShadow && <th>Policy</th>}
-          <th class="number">Allowed</th>
+          <th class={allowedClass}>Allowed</th>
           <th class="number">{refusedLabel}</th>
         </tr>
       </thead>
@@ -105,7 +106,7 @@ export function Callers({ callers, empty, inShadow, refusedLabel = 'Refused' }: 
                 <a href={links.policy(policy)}>{policy}</a> {inShadow?.(policy) && <Badge tone="shadow">Shadow</Badge>}
               </td>
             )}
-            <td class="number">{count(allowed)}</td>
+            <td class={allowedClass}>{count(allowed)}</td>
             <td class="number">{count(refused)}</td>
           </tr>
         ))}

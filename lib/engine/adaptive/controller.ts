@@ -19,7 +19,6 @@ export class Controller {
   #search: Search | undefined
   #trial: Trial | undefined
   #lastFullAt = 0
-  #lastRefusalAt = -Infinity
   /** The recent mean of the quiet callers' calls in service. */
   #quietMean = 0
   #changedAt = 0
@@ -58,7 +57,8 @@ export class Controller {
     if (tookMs === undefined) return
     if (this.#trial !== undefined) {
       const outcome = this.#trial.add(group, tookMs, now)
-      if (outcome !== undefined) this.#conclude(outcome, now)
+      if (this.#trial.isFutile) this.forget()
+      else if (outcome !== undefined) this.#conclude(outcome, now)
       return
     }
     this.#detector.add(tookMs, this.inService, this.isCpuFull, now)
@@ -67,13 +67,14 @@ export class Controller {
     if (overload === undefined) return
     this.#lastFullAt = now
     this.#quietMean = 0
+    // The calls of the backlog take longer still, and must not pass for calls that hang.
+    this.slowMs = Math.max(this.slowMs, overload.reading.inService / overload.reading.throughput / 4)
     this.#search = new Search(overload, this.bounds)
     this.#trial = new Trial(this.#search.first())
   }
 
   noteRefusal(now: number): void {
     this.#trial?.noteRefusal(now)
-    this.#lastRefusalAt = now
   }
 
   /** Lifts the limit, and watches for overload anew. */
@@ -94,11 +95,9 @@ export class Controller {
     const search = this.#search!
     this.slowMs = outcome.slowMs
     if (outcome.wasFull) this.#lastFullAt = now
-    const neededAt = search.hasFoundKnee ? this.#lastFullAt : this.#lastRefusalAt
-    if (outcome.wasFull || now - neededAt < MEMORY_MS) {
-      this.#trial = new Trial(search.next(outcome, now))
-    } else {
-      this.forget()
-    }
+    const plan = search.next(outcome, now)
+    const isNeeded = search.confidence >= 0 && now - this.#lastFullAt < MEMORY_MS
+    if (isNeeded) this.#trial = new Trial(plan)
+    else this.forget()
   }
 }

@@ -18,7 +18,7 @@ export interface PoolSettings {
 }
 
 const DEFAULT_MAX_WAIT_MS = 500
-const DEFAULT_QUEUE_LIMIT = 10_000
+const DEFAULT_QUEUE_LIMIT = 100_000
 const SOONEST_PARKING_MS = 1000
 const PARKING_IN_LATENCIES = 10
 

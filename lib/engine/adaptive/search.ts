@@ -15,6 +15,7 @@ const TRIAL_COST = 0.03
 const LEAST_CONTRAST = 1.1
 /** A knee that seems this near to one of two trials may well lie beyond it. */
 const EDGE = 0.2
+const MOST_CONFIDENCE = 3
 /** A limit is not raised past this many times the calls in service. A CPU that stays full would raise it without end. */
 const MOST_HEADROOM = 8
 
@@ -23,8 +24,8 @@ const MOST_HEADROOM = 8
  * dips below now and then. Only the last two trials count, so nothing can drift.
  */
 export class Search {
-  /** A lower limit has been seen to make calls quicker. */
-  hasFoundKnee = false
+  /** Rises with each dip that made calls quicker, and falls with each that did not. Below 0 there is no bottleneck. */
+  confidence = 0
   readonly #bounds: Bounds
   #knee: number
   #last: Outcome
@@ -40,12 +41,16 @@ export class Search {
     const groups = [{ inService, latencyMs }]
     this.#last = { limit: Infinity, lengthMs, groups, inService, slowMs, wasFull: true, hasRefused: false }
     this.#bounds = bounds
+    // So much more has come in than gone out that one doubtful trial must not lift the limit.
+    if (reading.inService > 5 * inService) this.confidence = 1
     // If the overload is none, a deep cut would refuse the innocent.
-    this.#knee = Math.max(fitting, inService / 2, reading.inService / 8)
+    const isSlight = reading.inService < 1.5 * inService
+    this.#knee = Math.max(fitting, isSlight ? inService : inService / 2, reading.inService / 8)
   }
 
   first(): TrialPlan {
-    return this.#plan(BELOW_KNEE * this.#knee)
+    const plan = this.#plan(BELOW_KNEE * this.#knee)
+    return this.confidence === 0 ? { ...plan, futileMs: this.#last.groups[0]!.latencyMs } : plan
   }
 
   next(outcome: Outcome, now: number): TrialPlan {
@@ -71,8 +76,9 @@ export class Search {
     const misses = this.#misses
     this.#misses = 0
     this.#dipsAt = now
-    if (position > 1 - EDGE) return Math.max(1.5 * this.#knee, limit + 1)
-    this.hasFoundKnee = true
+    const hasHelped = position <= 1 - EDGE
+    this.confidence = Math.min(this.confidence + (hasHelped ? 1 : -1), MOST_CONFIDENCE)
+    if (!hasHelped) return Math.max(1.5 * this.#knee, limit + 1)
     if (position < EDGE && limit > this.#bounds.min) {
       this.#misses = misses + 1
       if (!outcome.hasRefused) return this.#afterStay(outcome, outcome, now)

@@ -26,6 +26,8 @@ export interface TrialPlan {
   /** How long the calls from before take to leave. */
   readonly settleMs: number
   readonly shortestMs: number
+  /** If the calls that start under the limit take this long too, it does no good. */
+  readonly futileMs?: number
   /** The standard error of the latency at which it may end. */
   readonly error: number
 }
@@ -38,7 +40,10 @@ const PATIENCE_IN_LATENCIES = 20
 /** Measures a service under one limit, for as long as it takes to be sure. */
 export class Trial {
   readonly plan: TrialPlan
+  #drainedAt = Infinity
   #measuresFrom = Infinity
+  /** Of the calls that started after the drain. The quick ones end first, so their mean is a lower bound. */
+  readonly #fresh = new Latencies()
   #measuredTo = 0
   #fullMs = 0
   #hasRefused = false
@@ -49,11 +54,17 @@ export class Trial {
     this.plan = plan
   }
 
+  get isFutile(): boolean {
+    return this.#fresh.count >= FEWEST_CALLS / 2 && this.#fresh.meanMs >= (this.plan.futileMs ?? Infinity)
+  }
+
   /** Takes the state that has held since the last call. */
   advance(inService: readonly number[], isFull: boolean, now: number): void {
     if (this.#measuresFrom === Infinity) {
       const hasDrained = inService[Group.quiet]! + inService[Group.noisy]! <= this.plan.limit + 1
-      if (hasDrained) this.#measuresFrom = this.#measuredTo = now + this.plan.settleMs
+      if (!hasDrained) return
+      this.#drainedAt = now
+      this.#measuresFrom = this.#measuredTo = now + this.plan.settleMs
       return
     }
     const elapsedMs = now - this.#measuredTo
@@ -70,6 +81,7 @@ export class Trial {
 
   /** Returns the outcome once there is one. */
   add(group: Group, tookMs: number, now: number): Outcome | undefined {
+    if (now - tookMs >= this.#drainedAt) this.#fresh.add(tookMs)
     if (now <= this.#measuresFrom) return undefined
     this.#all.add(tookMs)
     this.#groups[group]!.latencies.add(tookMs)

@@ -99,6 +99,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
   }
 
   async credit(key: unknown, permits: number | string): Promise<void> {
+    this.#assertHasCounters()
     if (this.policy.isConcurrency)
       throw new InvalidOption(this.place, 'concurrency permits return by release, not by credit')
     await this.#command('forgive', key, readAmount(permits, this.place, 'permits'))
