@@ -10,6 +10,7 @@ import { outbound, scheduling } from './suites/outbound.js'
 import { overload } from './suites/overload.js'
 import { redis } from './suites/redis.js'
 import { features, requests } from './suites/requests.js'
+import { sql } from './suites/sql.js'
 
 const measured = {
   requests,
@@ -17,6 +18,7 @@ const measured = {
   limiter,
   queue,
   redis,
+  sql,
   distance,
   outbound,
   scheduling,

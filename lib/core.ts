@@ -16,7 +16,8 @@ export type {
   MemoryStoreOptions,
   OverrideChanges,
   RedisStoreOptions,
-  RemoteStoreOptions
+  RemoteStoreOptions,
+  SqlStoreOptions
 } from './options/schemas.js'
 export type { ConsumeOptions } from './outbound/consumer.js'
 export type { CallRefusedError, ThrottleStats } from './outbound/scheduler.js'
@@ -28,4 +29,7 @@ export type { RedisClient } from './stores/redis/connection.js'
 export { redisStore } from './stores/redis/redis-store.js'
 export type { Backend, BatchContext } from './stores/remote/backend.js'
 export { remoteStore } from './stores/remote/remote-store.js'
+export type { PostgresPool } from './stores/sql/postgres-connection.js'
+export { postgresStore } from './stores/sql/postgres-store.js'
+export { type SqliteDatabase, sqliteStore } from './stores/sql/sqlite-store.js'
 export type { Store, StoreEvent, StoreStats } from './stores/store.js'

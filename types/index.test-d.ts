@@ -1,10 +1,12 @@
 import { Type, type TypeBoxTypeProvider } from '@fastify/type-provider-typebox'
 import { metrics } from '@opentelemetry/api'
+import Database from 'better-sqlite3'
 import Fastify, { type FastifyRequest } from 'fastify'
 import rateLimitPlugin, { type Lease, type PolicyOptions, redisStore, refusalSchema } from 'fastify-rate-policies'
-import { createLimiter, createThrottle, memoryStore } from 'fastify-rate-policies/core'
+import { createLimiter, createThrottle, memoryStore, postgresStore, sqliteStore } from 'fastify-rate-policies/core'
 import { Cluster, Redis } from 'ioredis'
 import { Redis as Valkey } from 'iovalkey'
+import { Pool } from 'pg'
 import { createClient, createCluster } from 'redis'
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
@@ -12,6 +14,9 @@ declare function exactly<Expected>(): <Actual>(
   value: Actual,
   ...mismatch: Same<Actual, Expected> extends true ? [] : [never]
 ) => void
+
+sqliteStore(new Database(), { table: 'limits' })
+postgresStore(new Pool(), { timeout: '2s' })
 
 const app = Fastify().withTypeProvider<TypeBoxTypeProvider>()
 await app.register(rateLimitPlugin, {

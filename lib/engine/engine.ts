@@ -19,6 +19,8 @@ export class Engine {
   /** A listener wants durations, which cost two readings of the clock each. */
   isTimed = false
   callers: CallerCounter | undefined = undefined
+  /** Each of several workers would count alone, and nobody has said that it should. */
+  lacksStore = false
   readonly #paths: string[] = []
   readonly #unanswered = new Set<Promise<unknown>>()
 

@@ -1,5 +1,6 @@
 import type { Claim, Command } from '../algorithms/operation.js'
 import { isConcurrency, type Rule, type Traits } from '../algorithms/rule.js'
+import { InvalidSetup } from '../options/errors.js'
 import type { Space } from '../options/key.js'
 import type { Rate, Shape } from '../options/limit.js'
 import type { StoreErrorMode } from '../options/schemas.js'
@@ -41,6 +42,8 @@ export interface PolicyStats {
   limit?: number | null
 }
 
+const NO_STORE =
+  'This process is a cluster worker, so without a store each worker would admit the whole limit. Pass store: sqliteStore(database) or redisStore(client), or memoryStore() to count per process on purpose'
 const DEFAULT_MAX_HOLD_MS = 300_000
 const DEFAULT_MAX_WAIT_MS = 30_000
 const OUTCOME_QUEUE: NonNullable<PolicySpec['queue']> = { limit: 10_000, maxWait: 3000 }
@@ -74,6 +77,7 @@ export class Policy implements Tallies {
 
   /** Limits that are given a `sharedQueue` report as one, under its name. */
   constructor(engine: Engine, name: string, id: string, spec: PolicySpec, sharedQueue?: Queue) {
+    if (engine.lacksStore && !spec.isAdaptive) throw new InvalidSetup(NO_STORE)
     this.engine = engine
     this.name = name
     this.isShadow = spec.shadow ?? false

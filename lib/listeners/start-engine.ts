@@ -1,3 +1,4 @@
+import cluster from 'node:cluster'
 import { channel } from 'node:diagnostics_channel'
 import { Engine } from '../engine/engine.js'
 import { memoryStore } from '../stores/memory/memory-store.js'
@@ -19,6 +20,7 @@ export interface Services {
 export function startEngine(options: { store?: object; meter?: object }, logger?: Logger): Engine {
   const { store = memoryStore(), meter } = options as Services
   const engine = new Engine(store)
+  engine.lacksStore = options.store === undefined && cluster.isWorker
   engine.events.on('refused', (refusal) => refusalChannel.publish(refusal))
   engine.events.once('closed', logStoreEvents(store, logger))
   if (meter !== undefined) reportMetrics(meter, engine)

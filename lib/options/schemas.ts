@@ -100,7 +100,7 @@ export const behaviour = Type.Object({
 })
 
 export const services = Type.Object({
-  store: Optional(Instance<object>('memoryStore(), redisStore(client) or remoteStore(backend)', ['run', 'watch'])),
+  store: Optional(Instance<object>('a store, such as memoryStore() or redisStore(client)', ['run', 'watch'])),
   meter: Optional(Instance<object>('an OpenTelemetry Meter', ['createHistogram', 'createObservableCounter']))
 })
 
@@ -212,6 +212,19 @@ export const redisStore = Type.Object({
   prefix: Optional(Type.String({ maxLength: 200 }))
 })
 
+export const sqlStore = Type.Object({
+  ...remoteStore.properties,
+  /** How long the database may be silent before that is an outage. Default 1 s. */
+  timeout: Optional(Duration(1)),
+  /** Default `'rate_limits'`. */
+  table: Optional(
+    Type.String({
+      description: 'up to 50 letters, digits, hyphens and underscores, with a schema and a dot before them if need be',
+      pattern: '^([\\w-]{1,63}\\.)?[\\w-]{1,50}$'
+    })
+  )
+})
+
 type Variants = { [Name in keyof typeof algorithms]: Static<(typeof algorithms)[Name]> }
 type KeysOfAny<Union> = Union extends unknown ? keyof Union : never
 type Exclusive<Union, Key extends PropertyKey = KeysOfAny<Union>> = Union extends unknown
@@ -233,4 +246,5 @@ export type OverrideChanges = Omit<Static<typeof override>, 'key'>
 export type LimiterChanges = Static<typeof update>
 export type MemoryStoreOptions = Static<typeof memoryStore>
 export type RemoteStoreOptions = Static<typeof remoteStore>
+export type SqlStoreOptions = Static<typeof sqlStore>
 export type RedisStoreOptions = Static<typeof redisStore>

@@ -3,9 +3,9 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { createLimiter, memoryStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const bucket = (store, options) => createLimiter({ name: 'test', algorithm: 'token-bucket', store, ...options })
 
 await test('a shorter window does not turn a fraction of a token into many', async (t, { store, clock }) => {

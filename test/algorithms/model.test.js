@@ -4,9 +4,9 @@ import { randomUUID } from 'node:crypto'
 import fc from 'fast-check'
 import { createLimiter } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const WINDOW = 1000
 const sum = (hits) => hits.reduce((total, { cost }) => total + cost, 0)
 

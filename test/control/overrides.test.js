@@ -2,9 +2,9 @@ import { createLimiter } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { as, build, limited, ok, perMinute, signIn, statuses } from '../helpers/app.js'
 import { passes, SHAPES } from '../helpers/limits.js'
-import { onBothStores, START, times } from '../helpers/stores.js'
+import { onEveryStore, START, times } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const INVALID = { code: 'FST_RATE_INVALID_OPTION' }
 const BUCKET = { algorithm: 'token-bucket', timeWindow: '10s' }
 

@@ -1,8 +1,8 @@
 import { createLimiter } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { fakeClock, onBothStores, times } from '../helpers/stores.js'
+import { fakeClock, onEveryStore, times } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const make = (store, options) => createLimiter({ name: 'test', store, ...options })
 const passes = async (limiter, count) =>
   (await Promise.all(times(count, () => limiter.acquire('key')))).filter((lease) => lease.allowed).length
@@ -176,7 +176,7 @@ await test("a call's own max holds when it is refunded or settled", async (t, { 
 await test('acquireSync and names', async (t, { store, kind }) => {
   const limiter = make(store, { max: 2, timeWindow: '1m' })
   const unnamed = () => createLimiter({ max: 1, timeWindow: '1m', store })
-  if (kind === 'redis') {
+  if (kind !== 'memory') {
     t.throws(() => limiter.acquireSync('key'), { code: 'FST_RATE_NOT_SYNCHRONOUS' })
     t.throws(unnamed, { code: 'FST_RATE_INVALID_OPTION', message: /name is required/ })
   } else {

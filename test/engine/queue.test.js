@@ -6,9 +6,9 @@ import { getEventListeners } from 'node:events'
 import fc from 'fast-check'
 import { createLimiter, memoryStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { fakeClock, gate, onBothStores, START, times, turn } from '../helpers/stores.js'
+import { fakeClock, gate, onEveryStore, START, times, turn } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const make = (store, options) => createLimiter({ name: randomUUID(), store, ...options })
 
 /** Records when and how each call ends. */

@@ -1,17 +1,17 @@
-// A server on a shared Redis, with admin routes. Imported, it starts one in another process.
+// A server on a shared store, with admin routes. Imported, it starts one in another process.
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { fileURLToPath } from 'node:url'
 import Fastify from 'fastify'
-import rateLimitPlugin, { redisStore } from 'fastify-rate-policies'
-import { Redis } from 'ioredis'
+import rateLimitPlugin from 'fastify-rate-policies'
 import { limited, ok, signIn } from './app.js'
 import { PATIENT } from './limits.js'
+import { openStore } from './open-store.js'
 
 const FILE = fileURLToPath(import.meta.url)
 
-export async function startApi(t, redisUrl) {
-  const child = fork(FILE, [redisUrl], { execArgv: [], env: { PATH: process.env.PATH } })
+export async function startApi(t, storeUrl) {
+  const child = fork(FILE, [storeUrl], { execArgv: [], env: { PATH: process.env.PATH } })
   const kill = () => child.kill('SIGKILL')
   t.teardown(kill)
   const [url] = await once(child, 'message')
@@ -34,7 +34,7 @@ if (process.argv[1] === FILE) {
   process.on('disconnect', () => process.exit())
   const policies = { api: { max: 2, timeWindow: '1h' }, monthly: { max: 4, timeWindow: '30d' } }
   const app = Fastify()
-  await app.register(rateLimitPlugin, { store: redisStore(new Redis(process.argv[2]), PATIENT), policies })
+  await app.register(rateLimitPlugin, { store: (await openStore(process.argv[2], PATIENT)).store, policies })
   for (const name of Object.keys(policies)) app.get(`/${name}`, limited(name, { onRequest: signIn }), ok)
   app.post('/admin/:policy/:method', async ({ params: { policy, method }, body }) => {
     const { rateLimits } = app

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { memoryStore, redisStore } from 'fastify-rate-policies/core'
 import { realRedis } from './stores.js'
 
-/** Like `onBothStores`, but on the real clock, which sockets need. */
+/** Like `onEveryStore`, but on the real clock, which sockets need. */
 export async function onBothStoresInRealTime(root) {
   const { client } = await realRedis(root)
   const kinds = { memory: memoryStore, redis: () => redisStore(client, { prefix: `${randomUUID()}:`, timeout: '5s' }) }

@@ -1,9 +1,11 @@
 import { createHash, randomUUID } from 'node:crypto'
 import FakeTimers from '@sinonjs/fake-timers'
-import { memoryStore, redisStore } from 'fastify-rate-policies/core'
+import Database from 'better-sqlite3'
+import { memoryStore, postgresStore, redisStore, sqliteStore } from 'fastify-rate-policies/core'
 import { Redis } from 'ioredis'
 import { sha as realSha, source } from '../../dist/lib/stores/redis/script.js'
 import { startRedis } from '../../scripts/redis-server.js'
+import { newTable, poolOnOurClock, realPostgres, watchedDatabase } from './sql.js'
 
 /** In the future, because Redis expires keys by its real clock. */
 export const START = Date.UTC(2100, 0, 15, 10, 20)
@@ -78,6 +80,14 @@ export async function onOurClock(client, edit = (script) => script) {
   return clocked
 }
 
+/** A batch's consequences may take a few turns to start the next. */
+async function untilQuiet(driver) {
+  for (let quietTurns = 0, calls = driver.calls; quietTurns < 4; calls = driver.calls) {
+    await turn()
+    quietTurns = driver.open === 0 && driver.calls === calls ? quietTurns + 1 : 0
+  }
+}
+
 /** Moves the clock, and lets every timer's consequences play out before the next one fires. */
 function advancer(clock, idle) {
   return async (ms = 0) => {
@@ -99,17 +109,26 @@ function advancer(clock, idle) {
   }
 }
 
-/** Returns `test(name, body)`, which runs `body(t, { store, advance, clock })` on memory and on Redis. */
-export async function onBothStores(root) {
+/** Returns `test(name, body)`, which runs `body(t, { store, advance, clock })` on each kind of store. */
+export async function onEveryStore(root) {
   const { client } = await realRedis(root)
   const clocked = await onOurClock(client)
+  const pool = poolOnOurClock((await realPostgres(root)).pool)
+  const database = watchedDatabase(new Database(':memory:'))
+  const onSql = (makeStore, driver) => ({
+    newStore: () => makeStore(driver, { table: newTable() }),
+    idle: () => untilQuiet(driver),
+    cutOff: driver.cutOff
+  })
   const kinds = {
     memory: { newStore: () => memoryStore(), idle: turn },
     redis: {
       newStore: () => redisStore(clocked, { prefix: `${randomUUID()}:` }),
       idle: clocked.idle,
       cutOff: clocked.cutOff
-    }
+    },
+    sqlite: onSql(sqliteStore, database),
+    postgres: onSql(postgresStore, pool)
   }
   return async (name, body) => {
     for (const [kind, { newStore, idle, cutOff }] of Object.entries(kinds)) {

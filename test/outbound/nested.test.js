@@ -1,9 +1,9 @@
 // Calls inside calls on one throttle, and calls that go wrong.
 import { createThrottle } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { gate, onBothStores, START, times } from '../helpers/stores.js'
+import { gate, onEveryStore, START, times } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const slots = (max, more) => ({ algorithm: 'concurrency', max, ...more })
 const make = (store, limits, options) => createThrottle({ name: 'test', store, limits, ...options })
 const now = () => Date.now() - START

@@ -5,9 +5,9 @@ import fc from 'fast-check'
 import { createThrottle } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { peak } from '../helpers/provider.js'
-import { onBothStores, START, times } from '../helpers/stores.js'
+import { onEveryStore, START, times } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const byKey = (max) => ({ max, timeWindow: '1s' })
 const overall = (max) => ({ max, timeWindow: '1s', partitionBy: 'none' })
 const make = (store, limits, options) => createThrottle({ name: 'test', store, limits, ...options })

@@ -2,9 +2,9 @@ import assert from 'node:assert/strict'
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { createThrottle } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { gate, onBothStores, START, times } from '../helpers/stores.js'
+import { gate, onEveryStore, START, times } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const make = (store, limits, options) => createThrottle({ name: 'test', store, limits, ...options })
 const perSecond = (max, more) => ({ max, timeWindow: '1s', ...more })
 const now = () => Date.now() - START

@@ -6,9 +6,9 @@ import jwt from '@fastify/jwt'
 import rateLimitPlugin from 'fastify-rate-policies'
 import t from 'tap'
 import { as, bareApp, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const from = (...addresses) => addresses.map((remoteAddress) => ({ remoteAddress }))
 const forwarded = (...addresses) => addresses.map((address) => ({ headers: { 'x-forwarded-for': address } }))
 

@@ -3,9 +3,9 @@ import t from 'tap'
 import { as, bareApp, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
 import { onBothStoresInRealTime } from '../helpers/real-time.js'
 import { listen } from '../helpers/sockets.js'
-import { gate, onBothStores, until } from '../helpers/stores.js'
+import { gate, onEveryStore, until } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const testInRealTime = await onBothStoresInRealTime(t)
 const policies = { api: perMinute(2), wide: perMinute(10) }
 

@@ -1,8 +1,8 @@
 import t from 'tap'
 import { build, limited, ok, perMinute, statuses } from '../helpers/app.js'
-import { gate, onBothStores, times, turn } from '../helpers/stores.js'
+import { gate, onEveryStore, times, turn } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const attempt = (status, account = 'a') => ({ method: 'POST', url: '/', body: { status, account } })
 
 async function login(t, store, more) {

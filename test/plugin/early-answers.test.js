@@ -1,9 +1,9 @@
 import { Readable } from 'node:stream'
 import t from 'tap'
 import { as, build, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
-import { onBothStores, turn } from '../helpers/stores.js'
+import { onEveryStore, turn } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 
 const unauthorised = async (_request, reply) => reply.code(401).header('www-authenticate', 'Bearer').send()
 const throwing = async () => {

@@ -2,9 +2,9 @@ import t from 'tap'
 import { as, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
 import { onBothStoresInRealTime } from '../helpers/real-time.js'
 import { listen } from '../helpers/sockets.js'
-import { gate, onBothStores, times, until } from '../helpers/stores.js'
+import { gate, onEveryStore, times, until } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const testInRealTime = await onBothStoresInRealTime(t)
 
 async function guarded(t, store, max, phase = 'onRequest') {

@@ -1,8 +1,8 @@
 import t from 'tap'
 import { build, limited, ok, perMinute, responses, statuses } from '../helpers/app.js'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 
 const quotaOf = ({ headers }) =>
   Object.fromEntries(Object.entries(headers).filter(([name]) => /ratelimit|retry/.test(name)))

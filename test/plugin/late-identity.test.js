@@ -1,8 +1,8 @@
 import t from 'tap'
 import { as, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const withUsers = async (t, options) => (await build(t, options)).decorateRequest('user', null)
 
 await test('a limit on failures keeps guesses away from a password check in a preHandler', async (t, { store }) => {

@@ -1,9 +1,9 @@
 import { parseList } from 'structured-headers'
 import t from 'tap'
 import { build, limited, ok, perMinute, responses, statuses } from '../helpers/app.js'
-import { onBothStores, turn } from '../helpers/stores.js'
+import { onEveryStore, turn } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const second = async (app) => (await responses(app, 2))[1]
 
 await test('Retry-After is the longest true wait, and absent where none helps', async (t, { store, advance }) => {

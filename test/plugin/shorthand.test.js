@@ -1,8 +1,8 @@
 import t from 'tap'
 import { build, limited, ok, responses, statuses } from '../helpers/app.js'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const SHORT = { max: 1, timeWindow: '1 minute' }
 
 async function quotaOf(t, options, rateLimit) {

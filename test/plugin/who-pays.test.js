@@ -2,9 +2,9 @@ import rateLimitPlugin from 'fastify-rate-policies'
 import { redisStore } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { as, bareApp, build, ok, perMinute, signIn, statuses } from '../helpers/app.js'
-import { onBothStores, onOurClock, realRedis } from '../helpers/stores.js'
+import { onEveryStore, onOurClock, realRedis } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 
 const PHASES = ['onRequest', 'preParsing', 'preValidation', 'preHandler']
 const PLACES = [{}, ...PHASES.flatMap((phase) => ['before', 'after'].map((order) => ({ phase, order })))]

@@ -1,9 +1,9 @@
 import rateLimitPlugin, { memoryStore } from 'fastify-rate-policies'
 import t from 'tap'
 import { as, bareApp, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const remaining = async (app, requests) =>
   (await responses(app, requests)).map(({ statusCode, headers }) =>
     statusCode === 429 ? 429 : Number(headers['x-ratelimit-remaining'])

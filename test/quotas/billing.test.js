@@ -1,9 +1,9 @@
 import { createLimiter, redisStore } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { as, build, limited, ok, perMinute, responses, signIn, statuses } from '../helpers/app.js'
-import { onBothStores, realRedis, START, times, until } from '../helpers/stores.js'
+import { onEveryStore, realRedis, START, times, until } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const DAY = 86_400_000
 const make = (store, options) => createLimiter({ name: 'test', store, ...options })
 const withUsers = async (t, options) => (await build(t, options)).addHook('onRequest', signIn)

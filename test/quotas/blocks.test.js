@@ -1,9 +1,9 @@
 import { createLimiter } from 'fastify-rate-policies/core'
 import t from 'tap'
 import { build, statuses } from '../helpers/app.js'
-import { onBothStores, times } from '../helpers/stores.js'
+import { onEveryStore, times } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const make = (store, options) => createLimiter({ name: 'test', max: 1, timeWindow: '1s', store, ...options })
 const reasons = async (limiter, count) =>
   (await Promise.all(times(count, () => limiter.acquire('key')))).map(({ reason }) => reason)

@@ -2,9 +2,9 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { createLimiter, memoryStore, redisStore } from 'fastify-rate-policies/core'
 import t from 'tap'
-import { onBothStores, realRedis } from '../helpers/stores.js'
+import { onEveryStore, realRedis } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 const MINUTE = 60_000
 const HOUR = 60 * MINUTE
 const STEP = 15 * MINUTE

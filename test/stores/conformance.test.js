@@ -1,6 +1,6 @@
 import { conformanceChecks } from 'fastify-rate-policies/conformance'
 import t from 'tap'
-import { onBothStores } from '../helpers/stores.js'
+import { onEveryStore } from '../helpers/stores.js'
 
-const test = await onBothStores(t)
+const test = await onEveryStore(t)
 for (const { name, run } of conformanceChecks) await test(name, (t, harness) => t.resolves(run(harness)))

@@ -53,7 +53,10 @@ export function connect(client: unknown): Connection {
     return connectNodeRedis(client as unknown as NodeRedis)
   }
   const advice = client === undefined ? '. With @fastify/redis, await its register before reading app.redis' : ''
-  throw new InvalidClient(`expected an ioredis, iovalkey or node-redis 5+ client, but got ${showType(client)}${advice}`)
+  throw new InvalidClient(
+    'redisStore',
+    `expected an ioredis, iovalkey or node-redis 5+ client, but got ${showType(client)}${advice}`
+  )
 }
 
 /** NOSCRIPT means that nothing ran, so it is safe to send the call again with the script. */

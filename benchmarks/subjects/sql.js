@@ -1,0 +1,50 @@
+// Decisions on Postgres or SQLite. Both libraries get the same pool, or a file with the same settings.
+import { join } from 'node:path'
+import Database from 'better-sqlite3'
+import { createLimiter, postgresStore, sqliteStore } from 'fastify-rate-policies/core'
+import { Pool } from 'pg'
+import { RateLimiterPostgres, RateLimiterSQLite } from 'rate-limiter-flexible'
+import { keySequence } from './inputs.js'
+
+const MAX = 2e9
+const ROUND_MS = 600
+
+const libraries = {
+  ours(pool, database) {
+    const store = pool ? postgresStore(pool, { timeout: '10s' }) : sqliteStore(database, { timeout: '10s' })
+    const limiter = createLimiter({ name: 'b', store, max: MAX, timeWindow: '1h', onStoreError: 'deny' })
+    return async (key) => {
+      if (!(await limiter.acquire(key)).allowed) throw new Error('A call was refused')
+    }
+  },
+
+  async 'rate-limiter-flexible'(pool, database) {
+    const options = { points: MAX, duration: 3600, tableName: 'peer', keyPrefix: '' }
+    const limiter = await new Promise((resolve, reject) => {
+      const onReady = (error) => (error ? reject(error) : resolve(made))
+      const made = pool
+        ? new RateLimiterPostgres({ ...options, storeClient: pool }, onReady)
+        : new RateLimiterSQLite({ ...options, storeClient: database, storeType: 'better-sqlite3' }, onReady)
+    })
+    return (key) => limiter.consume(key)
+  }
+}
+
+export default async function create({ library, url, folder, file, inFlight = 1, ...args }) {
+  const pool = url && new Pool({ connectionString: url })
+  const database = folder && new Database(join(folder, `${library} ${file}.db`), { timeout: 60_000 })
+  database?.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL')
+  const decide = await libraries[library](pool, database)
+  const nextKey = keySequence(args)
+  const run = async (goesOn) => {
+    let calls = 0
+    const start = performance.now()
+    const work = async () => {
+      for (; goesOn(calls, performance.now() - start); calls++) await decide(nextKey())
+    }
+    await Promise.all(Array.from({ length: inFlight }, work))
+    return { ns: ((performance.now() - start) * 1e6) / calls }
+  }
+  await run((calls) => calls < (args.keys ?? 10_000))
+  return () => run((_calls, elapsedMs) => elapsedMs < ROUND_MS)
+}

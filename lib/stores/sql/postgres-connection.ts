@@ -1,0 +1,46 @@
+import { ignore } from '../../support/maybe-promise.js'
+import { within } from '../../support/timers.js'
+
+interface PostgresClient {
+  query(config: { text: string; rowMode: 'array' }): Promise<unknown>
+  release(destroy?: boolean): void
+  on(event: 'error', listener: () => void): unknown
+  off(event: 'error', listener: () => void): unknown
+}
+
+/** The part of a `Pool` of pg that we use. */
+export interface PostgresPool {
+  readonly totalCount: number
+  readonly ending?: boolean
+  connect(): Promise<PostgresClient>
+}
+
+type Rows = (string | null)[][]
+
+/** Runs statements in one round trip, and resolves with the rows of the last. */
+export type Query = (statements: string) => Promise<Rows>
+
+/** After an error or a long silence the connection is closed, which ends its transaction and frees its locks. */
+export async function withConnection<T>(
+  pool: PostgresPool,
+  patienceMs: number,
+  work: (query: Query) => Promise<T>
+): Promise<T> {
+  const client = await pool.connect()
+  const query: Query = async (text) => {
+    const answer = await within(patienceMs, client.query({ text, rowMode: 'array' }))
+    if (answer === undefined) throw new Error(`no answer within ${patienceMs} ms`)
+    return ([answer].flat().at(-1) as { rows: Rows }).rows
+  }
+  // The query fails too. Without a listener, the event would end the process.
+  client.on('error', ignore)
+  try {
+    const result = await work(query)
+    client.off('error', ignore)
+    client.release()
+    return result
+  } catch (error) {
+    client.release(true)
+    throw error
+  }
+}

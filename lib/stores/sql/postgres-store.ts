@@ -1,0 +1,131 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { InvalidClient } from '../../options/errors.js'
+import * as schemas from '../../options/schemas.js'
+import { validate } from '../../options/validate.js'
+import { ignore } from '../../support/maybe-promise.js'
+import type { Store } from '../store.js'
+import { type PostgresPool, type Query, withConnection } from './postgres-connection.js'
+import { DEFAULT_TABLE, DEFAULT_TIMEOUT_MS, sqlStore } from './sql-store.js'
+import { type Change, CommitUnknown, quoted, type Table } from './table.js'
+
+const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
+/** Advisory locks need no row. Their number is bounded, as Postgres keeps them in a table of fixed size. */
+const LOCKS = 1024
+/** Credentials, a missing database or schema, rights, a read-only server, and a table of another shape. */
+const MISTAKES = /^(28...|3D000|3F000|42501|25006|42703|42P10)$/
+const COMMIT_CHECKS = 300
+const COMMIT_CHECK_MS = 200
+
+/** Counters in Postgres, shared by every process with the same table. The pool stays yours to close. */
+export function postgresStore(pool: PostgresPool, options: schemas.SqlStoreOptions = {}): Store {
+  if (typeof pool?.connect !== 'function' || typeof pool.totalCount !== 'number') {
+    throw new InvalidClient('postgresStore', 'it needs a Pool of pg, such as app.pg.pool')
+  }
+  const {
+    table = DEFAULT_TABLE,
+    timeout = DEFAULT_TIMEOUT_MS,
+    ...rest
+  } = validate(schemas.sqlStore, options, 'postgresStore')
+  return sqlStore(new PostgresTable(pool, table, timeout), { timeout, ...rest })
+}
+
+/**
+ * Statements travel several to a round trip, which rules out parameters. Ids and values are plain text, with no quote
+ * and no backslash, and so are safe as literals. Nothing outlasts a transaction, as PgBouncer requires.
+ */
+class PostgresTable implements Table {
+  readonly #pool: PostgresPool
+  readonly #name: string
+  readonly #table: string
+  readonly #timeoutMs: number
+
+  constructor(pool: PostgresPool, name: string, timeoutMs: number) {
+    this.#pool = pool
+    this.#name = name
+    this.#table = quoted(name)
+    this.#timeoutMs = Math.min(Math.ceil(timeoutMs), 1e8)
+  }
+
+  prepare(): Promise<void> {
+    const table = this.#table
+    return this.#connect(async (query) => {
+      // A role that may not create tables is refused even "if not exists".
+      if ((await query(`SELECT to_regclass('${table}')::text`))[0]![0] !== null) return
+      await query(`SELECT pg_advisory_xact_lock(hashtext('fastify-rate-policies'), 0);
+        CREATE TABLE IF NOT EXISTS ${table} (id text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at bigint NOT NULL);
+        CREATE INDEX IF NOT EXISTS ${quoted(`${this.#name.replace(/.*\./, '')}_expiry`)} ON ${table} (expires_at)`)
+    })
+  }
+
+  async update(ids: readonly string[], change: Change, onProgress: () => void): Promise<void> {
+    let committing: string | undefined
+    try {
+      await this.#connect(async (query) => {
+        const [now, transaction, found] = (await query(this.#lockAndRead(ids)))[0] as string[]
+        onProgress()
+        const rows = change(new Map(Object.entries(JSON.parse(found ?? '{}') as Record<string, string>)), Number(now))
+        if (rows.length === 0) return void (await query('ROLLBACK'))
+        committing = transaction
+        await query(`INSERT INTO ${this.#table} (id, value, expires_at)
+          VALUES ${rows.map(({ id, value, expiresAt }) => `('${id}','${value}',${expiresAt})`)}
+          ON CONFLICT (id) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at; COMMIT`)
+      })
+    } catch (error) {
+      if (committing === undefined || !(await this.#hasCommitted(committing))) throw error
+    }
+  }
+
+  list(from: string, to: string): Promise<[string, string][]> {
+    return this.#connect((query) => query(`SELECT id, value ${this.#live(from, to)}`)) as Promise<[string, string][]>
+  }
+
+  async count(from: string, to: string): Promise<number> {
+    return Number((await this.#connect((query) => query(`SELECT count(*)::text ${this.#live(from, to)}`)))[0]![0])
+  }
+
+  async sweep(limit: number): Promise<number> {
+    const expired = `SELECT id FROM ${this.#table} WHERE expires_at <= (SELECT ${NOW}) ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED`
+    return (
+      await this.#connect((query) => query(`DELETE FROM ${this.#table} WHERE id = ANY(ARRAY(${expired})) RETURNING 1`))
+    ).length
+  }
+
+  isMistake({ code = '', message }: Error & { code?: string }): boolean {
+    return MISTAKES.test(code) || /password|no such (database|user)|support SSL|after calling end/i.test(message)
+  }
+
+  /** Locks are taken in order, so batches cannot deadlock. A process that freezes with them loses its connection. */
+  #lockAndRead(ids: readonly string[]): string {
+    const locks = [...new Set(ids.map(lockOf))].sort((a, b) => a - b)
+    return `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${this.#timeoutMs};
+      SELECT count(pg_advisory_xact_lock('${this.#table}'::regclass::int, lock)) FROM unnest('{${locks}}'::int[]) lock;
+      SELECT ${NOW}::text, txid_current()::text, json_object_agg(id, value)::text FROM ${this.#table} WHERE id IN ('${ids.join("','")}')`
+  }
+
+  /** The answer to a commit was lost, or was an error. Guessing would charge twice, or not at all. */
+  async #hasCommitted(transaction: string): Promise<boolean> {
+    for (let check = 0; check < COMMIT_CHECKS && !this.#pool.ending; check++) {
+      const status = (
+        await this.#connect((query) => query(`SELECT txid_status(${transaction})`)).catch(ignore)
+      )?.[0]?.[0]
+      if (status === 'committed' || status === 'aborted') return status === 'committed'
+      await sleep(Math.min(2 ** check, COMMIT_CHECK_MS), undefined, { ref: false })
+    }
+    throw new CommitUnknown('the answer to a commit was lost')
+  }
+
+  #live(from: string, to: string): string {
+    return `FROM ${this.#table} WHERE id >= '${from}' AND id < '${to}' AND expires_at > (SELECT ${NOW})`
+  }
+
+  #connect<T>(work: (query: Query) => Promise<T>): Promise<T> {
+    return withConnection(this.#pool, 10 * this.#timeoutMs, work)
+  }
+}
+
+/** All processes must agree on this, so it is part of the format. */
+function lockOf(id: string): number {
+  let sum = 0
+  for (let index = 0; index < id.length; index++) sum = (31 * sum + id.charCodeAt(index)) % LOCKS
+  return sum
+}

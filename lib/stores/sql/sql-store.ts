@@ -1,0 +1,53 @@
+import { decide } from '../../algorithms/decide.js'
+import { type Operation, partitionOf, type Result } from '../../algorithms/operation.js'
+import type { State } from '../../algorithms/state.js'
+import type { RemoteStoreOptions } from '../../options/schemas.js'
+import type { BatchContext } from '../remote/backend.js'
+import { remoteStore } from '../remote/remote-store.js'
+import type { Store } from '../store.js'
+import { CheckedTable, probe } from './checked-table.js'
+import { decode, encode, toId } from './format.js'
+import { SqlBoard } from './sql-board.js'
+import { CommitUnknown, type Row, type Table } from './table.js'
+
+export const DEFAULT_TABLE = 'rate_limits'
+/** Longer than on Redis, as a commit waits for a disk. */
+export const DEFAULT_TIMEOUT_MS = 1000
+
+const BATCH_SIZE = 512
+
+export function sqlStore(table: Table, options: RemoteStoreOptions): Store {
+  const checked = new CheckedTable(table)
+  const run = (operations: readonly Operation[], context: BatchContext): Promise<Result[][]> =>
+    checked.use((ready) => runBatch(ready, operations, context))
+  const didNotRun = (error: Error): boolean => !(error instanceof CommitUnknown)
+  return remoteStore({ run, didNotRun, board: new SqlBoard(checked), batchSize: BATCH_SIZE }, options)
+}
+
+async function runBatch(table: Table, operations: readonly Operation[], context: BatchContext): Promise<Result[][]> {
+  if (operations.length === 0) return probe(table).then(() => [])
+  let results: Result[][] = []
+  const idOf = new Map<string, string>()
+  for (const { claims } of operations) {
+    for (const partition of claims.map(partitionOf)) if (!idOf.has(partition)) idOf.set(partition, toId(partition))
+  }
+
+  const change = (values: ReadonlyMap<string, string>, now: number): Row[] => {
+    const states = new Map<string, State>()
+    for (const [partition, id] of idOf) {
+      const state = decode(values.get(id) ?? '')
+      if (state !== undefined) states.set(partition, state)
+    }
+    results = decide(states, operations, now)
+    const rows: Row[] = []
+    for (const [partition, state] of states) {
+      const id = idOf.get(partition)!
+      const value = encode(state)
+      const hasChanged = values.has(id) ? value !== values.get(id) : state.expiresAt > now
+      if (hasChanged) rows.push({ id, value, expiresAt: state.expiresAt })
+    }
+    return rows
+  }
+  await table.update([...idOf.values()], change, context.onProgress)
+  return results
+}

@@ -1,0 +1,145 @@
+import { readFileSync } from 'node:fs'
+import { createLimiter, postgresStore } from 'fastify-rate-policies/core'
+import { Client, Pool } from 'pg'
+import t from 'tap'
+import { freePort } from '../../scripts/redis-server.js'
+import { build, perMinute } from '../helpers/app.js'
+import { startRelay } from '../helpers/relay.js'
+import { startReplica } from '../helpers/replica.js'
+import { newTable, realPostgres } from '../helpers/sql.js'
+import { times, until } from '../helpers/stores.js'
+
+const { server, pool } = await realPostgres(t)
+const MONTHLY = { name: 'api', max: 10, timeWindow: { calendar: 'month' } }
+
+function poolWith(t, settings) {
+  const own = new Pool({ host: '127.0.0.1', port: server.port, user: 'postgres', database: 'postgres', ...settings })
+  t.teardown(() => own.end())
+  return own.on('error', () => {})
+}
+
+function limiterOn(t, ownPool, storeOptions, options) {
+  const store = postgresStore(ownPool, { table: newTable(), timeout: '5s', ...storeOptions })
+  const states = []
+  store.watch(({ state }) => states.push(state))
+  const limiter = createLimiter({ ...MONTHLY, store, ...options })
+  t.teardown(() => limiter.close())
+  return Object.assign(limiter, { states })
+}
+
+await t.test("it counts on the database's clock", async (t) => {
+  const limiter = limiterOn(t, pool, {}, { max: 1, timeWindow: '1h' })
+  await limiter.acquire('a')
+  const { now } = Date
+  Date.now = () => now() + 86_400_000
+  t.teardown(() => Object.assign(Date, { now }))
+  t.equal((await limiter.acquire('a')).reason, 'limit')
+})
+
+await t.test('thousands of calls at once take three connections at most', async (t) => {
+  const own = poolWith(t, { max: 20 })
+  const limiter = limiterOn(t, own)
+  await Promise.all([
+    ...times(5000, (key) => limiter.acquire(key)),
+    ...times(50, (key) => limiter.override({ key, max: 1 }))
+  ])
+  t.ok(own.totalCount <= 3, `${own.totalCount}`)
+})
+
+await t.test('a default of serializable transactions changes nothing', async (t) => {
+  const table = newTable()
+  const strict = () => poolWith(t, { options: '-c default_transaction_isolation=serializable' })
+  const limiters = times(3, () => limiterOn(t, strict(), { table }, { max: 50, onStoreError: 'deny' }))
+  const inTurn = async (limiter) => {
+    const leases = []
+    while (leases.length < 30) leases.push(await limiter.acquire('a'))
+    return leases
+  }
+  t.equal((await Promise.all(limiters.map(inTurn))).flat().filter(({ allowed }) => allowed).length, 50)
+})
+
+await t.test('a commit whose answer is lost is charged once', async (t) => {
+  const relay = await startRelay(t, server.port)
+  const lossy = poolWith(t, { port: relay.port }).on('connect', (client) => {
+    const query = client.query.bind(client)
+    client.query = (config) => {
+      if (relay.lost === 0 && /^INSERT.*api:/s.test(config.text)) relay.losesNextReply = true
+      return query(config)
+    }
+  })
+  const limiter = limiterOn(t, lossy)
+  t.match(await limiter.acquire('a'), { allowed: true, used: 1 })
+  t.same([relay.lost, (await limiter.peek('a')).used, limiter.states], [1, 1, []])
+})
+
+await t.test(
+  'in a crash it carries on from its last answers, and a calendar quota is charged afterwards',
+  async (t) => {
+    const own = await realPostgres(t)
+    const limiter = limiterOn(t, own.pool, {}, { max: 3 })
+    await limiter.acquire('a')
+    await own.server.crash()
+    t.same(
+      (await Promise.all(times(3, () => limiter.acquire('a')))).map(({ allowed }) => allowed),
+      [true, true, false]
+    )
+    await own.server.restart()
+    await until(() => limiter.states.at(-1) === 'up')
+    t.equal((await limiter.peek('a')).used, 3)
+  }
+)
+
+await t.test('a pool with no free connection is an outage, and the call is charged once', async (t) => {
+  const own = poolWith(t, { max: 1 })
+  const limiter = limiterOn(t, own, { timeout: 500 })
+  await limiter.acquire('a')
+  const taken = await own.connect()
+  t.ok((await limiter.acquire('a')).allowed)
+  taken.release()
+  await until(() => limiter.states.at(-1) === 'up')
+  t.equal((await limiter.peek('a')).used, 2)
+})
+
+await t.test('a process that freezes in a transaction loses its locks', async (t) => {
+  const table = newTable()
+  const replica = await startReplica(t, server.url, { table, timeout: '1s' })
+  await replica.run('acquire', MONTHLY, 1)
+  await replica.run('hangInTransaction', MONTHLY)
+  t.match(await limiterOn(t, pool, { table }, { onStoreError: 'deny' }).acquire('key'), { allowed: true, used: 2 })
+})
+
+await t.test("a role that may not create tables works after the manual's SQL", async (t) => {
+  await pool.query('CREATE ROLE app LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC')
+  const asApp = () => limiterOn(t, poolWith(t, { user: 'app' }), { table: undefined })
+  await t.rejects(asApp().acquire('a'), { code: 'FST_RATE_STORE_MISCONFIGURED', message: /permission denied/ })
+  await pool.query(/```sql\n(.*?)```/s.exec(readFileSync('docs/sql.md', 'utf8'))[1])
+  const limiter = asApp()
+  await limiter.override({ max: 1 })
+  t.match([await limiter.acquire('a'), await limiter.acquire('a')], [{ allowed: true }, { allowed: false }])
+})
+
+await t.test('a table may be in another schema', async (t) => {
+  await pool.query('CREATE SCHEMA other')
+  await limiterOn(t, pool, { table: 'Other.Limits' }).acquire('a')
+  t.equal((await pool.query("SELECT FROM other.limits WHERE id LIKE 'api%'")).rowCount, 1)
+})
+
+for (const [name, settings] of Object.entries({
+  'an unknown role': { user: 'nobody' },
+  'an unknown database': { database: 'missing' },
+  'a read-only server': { options: '-c default_transaction_read_only=on' }
+})) {
+  await t.test(`${name} stops start-up`, async (t) => {
+    const app = await build(t, { ...perMinute(1), store: postgresStore(poolWith(t, settings), { table: newTable() }) })
+    await t.rejects(app.ready(), { code: 'FST_RATE_STORE_MISCONFIGURED' })
+  })
+}
+
+await t.test('a server that is out of reach lets the app start', async (t) => {
+  const app = await build(t, { ...perMinute(1), store: postgresStore(poolWith(t, { port: await freePort() })) })
+  await t.resolves(app.ready())
+})
+
+await t.test('a single client in place of a pool is a coded error', async (t) => {
+  t.throws(() => postgresStore(new Client()), { code: 'FST_RATE_INVALID_CLIENT', message: /Pool/ })
+})

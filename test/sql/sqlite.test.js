@@ -1,0 +1,118 @@
+import { execFile } from 'node:child_process'
+import { writeFileSync } from 'node:fs'
+import { promisify } from 'node:util'
+import Database from 'better-sqlite3'
+import { createLimiter, sqliteStore } from 'fastify-rate-policies/core'
+import t from 'tap'
+import { findNodeWithSqlite } from '../../scripts/node-with-sqlite.js'
+import { newFile } from '../helpers/sql.js'
+import { times, turn, until } from '../helpers/stores.js'
+
+const run = promisify(execFile)
+
+function open(t, file = newFile(t), { timeout, ...settings } = {}) {
+  const database = new Database(file, settings)
+  const store = sqliteStore(database, { timeout })
+  const states = []
+  store.watch(({ state }) => states.push(state))
+  const limiter = createLimiter({ name: 'api', max: 2, timeWindow: { calendar: 'month' }, store })
+  t.teardown(() => limiter.close().then(() => database.close()))
+  return { file, database, limiter, states }
+}
+
+function lock(t, file) {
+  const other = new Database(file).exec('BEGIN IMMEDIATE')
+  t.teardown(() => other.close())
+  return () => other.exec('ROLLBACK')
+}
+
+await t.test('the event loop turns while another connection has the lock', async (t) => {
+  const { file, limiter, states } = open(t, undefined, { timeout: '1m' })
+  await limiter.acquire('a')
+  const unlock = lock(t, file)
+  const waiting = limiter.acquire('a')
+  for (let turns = 0; turns < 100; turns++) await turn()
+  unlock()
+  t.same([(await waiting).used, states], [2, []])
+})
+
+await t.test('a lock that stays is an outage, after which the call is charged once', async (t) => {
+  const { file, limiter, states } = open(t, undefined, { timeout: 300 })
+  await limiter.acquire('a')
+  const unlock = lock(t, file)
+  t.match([await limiter.acquire('a'), await limiter.acquire('a')], [{ allowed: true }, { allowed: false }])
+  unlock()
+  await until(() => states.at(-1) === 'up')
+  t.equal((await limiter.peek('a')).used, 2)
+})
+
+await t.test("the application's own transaction on the connection is waited for, and left whole", async (t) => {
+  const { database, limiter } = open(t, undefined, { timeout: '1m' })
+  await limiter.acquire('a')
+  database.exec('BEGIN')
+  const waiting = Promise.all([limiter.acquire('a'), limiter.override({ key: 'b', max: 1 })])
+  for (let turns = 0; turns < 10; turns++) await turn()
+  database.exec('ROLLBACK')
+  await waiting
+  t.equal((await limiter.peek('a')).used, 2)
+})
+
+await t.test("the application's busy timeout stays as it was", async (t) => {
+  const { database, limiter } = open(t)
+  database.pragma('busy_timeout = 1234')
+  await limiter.acquire('a')
+  t.equal(database.pragma('busy_timeout', { simple: true }), 1234)
+})
+
+await t.test('a full file is an outage, in which an exhausted caller stays refused', async (t) => {
+  const { database, limiter, states } = open(t)
+  await limiter.acquire('a', { cost: 2 })
+  database.pragma('max_page_count = 1')
+  await Promise.all(times(500, (key) => limiter.acquire(key)))
+  t.same([states[0], (await limiter.acquire('a')).reason], ['down', 'limit'])
+})
+
+await t.test('a read-only file is a coded error', async (t) => {
+  const first = open(t)
+  await first.limiter.acquire('a')
+  await t.rejects(open(t, first.file, { readonly: true }).limiter.acquire('a'), {
+    code: 'FST_RATE_STORE_MISCONFIGURED'
+  })
+})
+
+await t.test('a file that is no database is a coded error', async (t) => {
+  const file = newFile(t)
+  writeFileSync(file, 'Not a database. '.repeat(100))
+  await t.rejects(open(t, file).limiter.acquire('a'), { code: 'FST_RATE_STORE_MISCONFIGURED' })
+})
+
+await t.test('a path in place of a database is a coded error', async (t) => {
+  t.throws(() => sqliteStore('limits.db'), { code: 'FST_RATE_INVALID_CLIENT' })
+})
+
+await t.test('node:sqlite passes the conformance checks', async (t) => {
+  const { stdout } = await run(findNodeWithSqlite(), ['--no-warnings', 'test/helpers/builtin-sqlite.js'], { env: {} })
+  t.match(stdout, /^\d\d passed/)
+})
+
+for (const [name, options, outcome] of [
+  ['no store stops start-up', 'max: 1, timeWindow: 1000', /FST_RATE_INVALID_SETUP.*sqliteStore/],
+  ['memoryStore() starts', 'max: 1, timeWindow: 1000, store: memoryStore()', /ready/],
+  ['an adaptive policy needs no store', "global: { algorithm: 'adaptive' }", /ready/]
+]) {
+  await t.test(`in a cluster worker, ${name}`, async (t) => {
+    const program = `${newFile(t)}.mjs`
+    writeFileSync(
+      program,
+      `import cluster from 'node:cluster'
+      import Fastify from '${new URL('../../node_modules/fastify/fastify.js', import.meta.url)}'
+      import plugin, { memoryStore } from '${new URL('../../dist/index.js', import.meta.url)}'
+      if (cluster.isPrimary) cluster.fork()
+      else {
+        console.log(await Fastify().register(plugin, { ${options} }).ready().then(() => 'ready', (error) => error.code + error.message))
+        process.exit()
+      }`
+    )
+    t.match((await run(process.execPath, [program], { env: {} })).stdout, outcome)
+  })
+}
