@@ -8,22 +8,20 @@ type Access = Status['access']
 /** Says who may see the page, and who may change limits. */
 export class Guard {
   readonly #authorize: Authorize
-  /** A no is not kept, as it may have come before the hook that signs the operator in. */
-  readonly #granted = new WeakMap<FastifyRequest, Access>()
 
   constructor(authorize: Authorize) {
     this.#authorize = authorize
   }
 
+  /** No answer is kept, as it may have come before the hook that says who the caller is. */
   async accessOf(request: FastifyRequest): Promise<Access | undefined> {
-    const answer = this.#granted.get(request) ?? (await this.#authorize(request))
+    const answer = await this.#authorize(request)
     if (!answer) return undefined
     const access = answer === true ? 'read' : typeof answer === 'string' && answer.trim().toLowerCase()
     if (access !== 'read' && access !== 'write') {
       const got = typeof answer === 'string' ? show(answer) : typeof answer
       throw new InvalidOption('dashboard', `authorize must return 'write', 'read' or something falsy, but gave ${got}`)
     }
-    this.#granted.set(request, access)
     return access
   }
 

@@ -40,10 +40,6 @@ export function addRoutes(scope: FastifyInstance, registry: Registry, views: Vie
   // A form on another site cannot send JSON.
   scope.removeAllContentTypeParsers()
   scope.addContentTypeParser('application/json', { parseAs: 'string' }, scope.getDefaultJsonParser('error', 'error'))
-  scope.addHook('onSend', (_request, reply, _payload, done) => {
-    reply.headers(HEADERS).removeHeader('access-control-allow-origin')
-    done()
-  })
 
   const route = (method: 'GET' | 'POST', url: string, needed: Access, answer: Answer): void => {
     scope.route({
@@ -52,6 +48,8 @@ export function addRoutes(scope: FastifyInstance, registry: Registry, views: Vie
       bodyLimit: LARGEST_BODY,
       schema: { hide: true } as object,
       config: { [EXEMPTS]: (request: FastifyRequest) => guard.accessOf(request) } as object,
+      // A route's own hook runs after all of the application's, whenever those were added.
+      onSend: setHeaders,
       handler: async (request, reply) => respond(answer, request, await guard.require(request, needed), reply)
     })
   }
@@ -77,6 +75,13 @@ export function addRoutes(scope: FastifyInstance, registry: Registry, views: Vie
   for (const [action, change] of Object.entries(CHANGES)) {
     route('POST', `/api/${action}`, 'write', (request) => change(registry, request).then(() => ({ done: true })))
   }
+}
+
+function setHeaders(_request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: () => void): void {
+  reply.headers(HEADERS).removeHeader('access-control-allow-origin')
+  // Middleware sets its headers on the raw response, from which an older Fastify removes none.
+  reply.raw.removeHeader('access-control-allow-origin')
+  done()
 }
 
 /** Answers go out as text, which the application's serializers and `preSerialization` hooks leave alone. */

@@ -58,7 +58,10 @@ export class Callers {
     const { id, sub, email, name } = Object(this.#userOf(request)) as Record<string, unknown>
     const identity = this.#identify !== undefined && this.isIdentified(request) ? this.#identify(request) : undefined
     const names = [email, id, sub, name, this.#userOf(request), identity, this.addressOf(request)]
-    return String(names.find((each) => !isNobody(each) && typeof each !== 'object')).slice(0, LONGEST_NAME)
+    return String(names.find((each) => !isNobody(each) && ['string', 'number', 'bigint'].includes(typeof each))).slice(
+      0,
+      LONGEST_NAME
+    )
   }
 
   /** The application passes `identify`, decorates `user`, or has been seen to set it. */

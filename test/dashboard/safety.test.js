@@ -135,3 +135,30 @@ t.test('the plugin alone loads none of it', async (t) => {
   t.match(loaded, 'dist/index.js')
   t.notMatch(loaded, /dashboard|replay/)
 })
+
+for (const [role, status] of [
+  ['admin', 200],
+  ['staff', 403]
+]) {
+  t.test(`a write by ${role} gets ${status}, whatever authorize said before a preHandler signed them in`, async (t) => {
+    const app = await build(t, { global: perMinute(9, { count: 'failed' }), policies: { api: perMinute(1) } })
+    app.addHook('preHandler', async (request) => void Object.assign(request, { role }))
+    const early = role === 'admin' ? 'read' : 'write'
+    const authorize = (request) => ({ admin: 'write', staff: 'read' })[request.role] ?? early
+    await app.register(dashboard, { authorize })
+    t.same(await statuses(app, [{ method: 'POST', url: '/api/override', payload: SHUT_OUT }]), [status])
+  })
+}
+
+t.test('a hook that the application adds later cannot make it cacheable', async (t) => {
+  const { app, call } = await withDashboard(t)
+  app.addHook('onSend', async (_request, reply) => void reply.header('cache-control', 'public, max-age=600'))
+  t.equal((await call('overview')).headers['cache-control'], 'no-store')
+})
+
+t.test('a change is put down to the address where request.user is false', async (t) => {
+  const app = await build(t, { policies: { api: perMinute(1) } })
+  await app.decorateRequest('user', false).register(dashboard, { authorize: () => 'write' })
+  await app.inject({ method: 'POST', url: '/api/override', payload: SHUT_OUT })
+  t.match(app.logs, [{ code: 'FST_RATE_CHANGED', by: '127.0.0.1' }])
+})
