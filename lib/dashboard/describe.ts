@@ -36,7 +36,8 @@ function describe(routePolicy: RoutePolicy): string {
   if (policy.count !== 'all') {
     parts.push(`counting only ${typeof policy.count === 'function' ? 'some outcomes' : OUTCOMES[policy.count]}`)
   }
-  if (spec.cost !== undefined && spec.cost !== 1) parts.push(`at ${count(spec.cost)} a request`)
+  if (typeof routePolicy.cost === 'function') parts.push("at each request's own cost")
+  else if (spec.cost !== undefined && spec.cost !== 1) parts.push(`at ${count(spec.cost)} a request`)
   if (spec.queue !== undefined) parts.push(`with a queue of ${count(spec.queue.limit!)}`)
   if (blockMs > 0) parts.push(`then blocked for ${duration(blockMs)}${policy.rule.blockLadder ? ' or more' : ''}`)
   return parts.join(', ')

@@ -13,6 +13,9 @@ import { Views } from './views.js'
 
 export type DashboardOptions = Static<typeof schemas.options>
 
+/** A page that is served under two prefixes must not report its replica twice. */
+const replicasByRegistry = new WeakMap<Registry, Replicas>()
+
 async function register(app: FastifyInstance, options: DashboardOptions): Promise<void> {
   const { logLevel, logSerializers, ...own } = options as DashboardOptions & {
     logLevel?: never
@@ -23,13 +26,19 @@ async function register(app: FastifyInstance, options: DashboardOptions): Promis
   if (!(registry instanceof Registry)) {
     throw new InvalidSetup('The dashboard needs fastify-rate-policies. Register that first, in this scope or above it')
   }
-  const replicas = new Replicas(registry)
-  app.addHook('onReady', async () => replicas.report())
-  app.addHook('preClose', async () => replicas.close())
+  const replicas = replicasByRegistry.get(registry) ?? startReporting(app, registry)
   const routes = async (scope: FastifyInstance): Promise<void> =>
     addRoutes(scope, registry, new Views(registry, replicas), new Guard(authorize))
   // Fastify serves a prefix with and without a slash only if it is written without.
   await app.register(routes, { prefix: prefix.replace(/\/$/, ''), logLevel, logSerializers })
+}
+
+function startReporting(app: FastifyInstance, registry: Registry): Replicas {
+  const replicas = new Replicas(registry)
+  replicasByRegistry.set(registry, replicas)
+  app.addHook('onReady', async () => replicas.report())
+  app.addHook('preClose', async () => replicas.close())
+  return replicas
 }
 
 export const dashboard: FastifyPluginAsync<DashboardOptions> = fastifyPlugin(register, {

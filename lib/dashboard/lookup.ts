@@ -21,12 +21,19 @@ export function keysLike(search: string): unknown[] {
 
 export async function lookUp(registry: Registry, keys: readonly unknown[]): Promise<Usage[]> {
   const found = [...registry.all.values()].map(async (routePolicy) => {
-    const partitions = keys.flatMap((key) => partitionOf(registry, routePolicy, key) ?? [])
-    const usages = await Promise.all(partitions.map((partition) => usageOf(routePolicy, partition)))
+    const usages = await Promise.all(
+      partitionsOf(registry, routePolicy, keys).map((partition) => usageOf(routePolicy, partition))
+    )
     const known = usages.filter(({ used, blockedMs, override }) => used || blockedMs || override)
     return known.length > 0 ? known : usages.slice(0, 1)
   })
   return (await Promise.all(found)).flat()
+}
+
+/** Each only once, though under a policy with one pool all keys name the same. */
+export function partitionsOf(registry: Registry, routePolicy: RoutePolicy, keys: readonly unknown[]): Partition[] {
+  const partitions = keys.flatMap((key) => partitionOf(registry, routePolicy, key) ?? [])
+  return [...new Map(partitions.map((each) => [`${each.space} ${each.key}`, each])).values()]
 }
 
 /** Undefined if the policy has no such kind of key. */
@@ -76,6 +83,8 @@ async function countsOf({ policy, rate }: RoutePolicy, { space, key }: Partition
     max: knowsMax ? claim.max : undefined,
     blockedMs: result.blockedMs,
     isRefused: isShutOut || (knowsMax && knowsUse ? reason !== undefined : undefined),
-    ...(knowsUse && { used: result.used + result.held, resetMs: result.emptyMs })
+    used: knowsUse ? result.used + result.held : undefined,
+    // Nothing comes back to a caller who is shut out.
+    resetMs: knowsUse && claim.max > 0 ? result.emptyMs : undefined
   }
 }

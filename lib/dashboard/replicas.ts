@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import type { PolicyStats } from '../engine/policy.js'
 import type { Registry } from '../plugin/registry.js'
-import { attempt, ignore } from '../support/maybe-promise.js'
+import type { Board } from '../stores/board.js'
+import { attempt } from '../support/maybe-promise.js'
 import { monotonicMs, Timer } from '../support/timers.js'
 import { BUCKET_MS, BUCKETS, type Bucket, type ThrottleStatus } from './api.js'
 import { History } from './history.js'
@@ -19,6 +20,8 @@ export interface Reports {
   readonly presents: readonly Present[]
   /** Also of replicas that have stopped, so that a deploy leaves the charts whole. */
   readonly pasts: readonly Past[]
+  /** All that is on the board, by name. The top callers are in there too. */
+  readonly texts: ReadonlyMap<string, string>
   /** Why they are this replica's alone. */
   readonly problem: string | undefined
 }
@@ -30,6 +33,8 @@ const REPORT_MS = 2000
 const PRESENT_LIFETIME_MS = 4 * REPORT_MS
 /** The history of many policies goes out less often. */
 const PAST_BYTES_PER_MS = 50
+/** The board may hold megabytes, so all open pages share one reading for this long. */
+const READING_LIFETIME_MS = 1000
 
 /** Tells the other replicas what this one does, and hears what they do. */
 export class Replicas {
@@ -41,6 +46,7 @@ export class Replicas {
   #outage: string | undefined
   #hasNews = false
   #pastIsDueAt = 0
+  #reading: { readonly others: Promise<Reports>; readonly at: number } | undefined
 
   constructor(registry: Registry) {
     const { store, events } = registry.engine
@@ -58,6 +64,7 @@ export class Replicas {
   /** Goes on reporting until `close`. */
   report(): void {
     this.#timer.start(REPORT_MS)
+    if (monotonicMs() - (this.#reading?.at ?? 0) >= READING_LIFETIME_MS) this.#reading = undefined
     this.#send(PRESENT, this.#present(), PRESENT_LIFETIME_MS)
     if (monotonicMs() >= this.#pastIsDueAt) this.#sendPast()
   }
@@ -69,21 +76,29 @@ export class Replicas {
   }
 
   async read(): Promise<Reports> {
-    const presents = [this.#present()]
-    const pasts: Past[] = [[...this.#history.byPolicy]]
+    const others = await this.#others()
+    const present = this.#present()
+    return { ...others, presents: [present, ...others.presents], pasts: [[...this.#history.byPolicy], ...others.pasts] }
+  }
+
+  async #others(): Promise<Reports> {
     const { shared, board } = this.#registry.engine.store
-    if (!shared || this.#outage !== undefined) return { presents, pasts, problem: this.#outage }
-    if (board === undefined) return { presents, pasts, problem: 'The store has no board, on which replicas report' }
-    try {
-      for (const [name, text] of await board.reports()) {
-        if (name.endsWith(this.#id)) continue
-        if (name.startsWith(PRESENT)) presents.push(JSON.parse(text) as Present)
-        if (name.startsWith(PAST)) pasts.push(JSON.parse(text) as Past)
-      }
-      return { presents, pasts, problem: undefined }
-    } catch (error) {
-      return { presents: presents.slice(0, 1), pasts: pasts.slice(0, 1), problem: (error as Error).message }
+    if (!shared || this.#outage !== undefined) return noReports(this.#outage)
+    if (board === undefined) return noReports('The store has no board, on which replicas report')
+    if (this.#reading === undefined || monotonicMs() - this.#reading.at >= READING_LIFETIME_MS) {
+      const others = this.#readOthers(board).catch((error: Error) => noReports(error.message))
+      this.#reading = { others, at: monotonicMs() }
     }
+    return this.#reading.others
+  }
+
+  async #readOthers(board: Board): Promise<Reports> {
+    const texts = await board.reports()
+    const ofKind = <Report>(kind: string): Report[] =>
+      [...texts]
+        .filter(([name]) => name.startsWith(kind) && name !== kind + this.#id)
+        .map(([, text]) => JSON.parse(text) as Report)
+    return { presents: ofKind<Present>(PRESENT), pasts: ofKind<Past>(PAST), texts, problem: undefined }
   }
 
   #present(): Present {
@@ -113,10 +128,15 @@ export class Replicas {
     const { shared, board } = engine.store
     if (!shared || board === undefined) return 0
     const text = JSON.stringify(report)
+    // A store that fails may come back empty, so the history goes out again whichever report has failed.
     const sendAgain = (): void => {
       this.#hasNews = true
     }
-    attempt(() => board.report(kind + this.#id, text, lifetimeMs), kind === PAST ? sendAgain : ignore)
+    attempt(() => board.report(kind + this.#id, text, lifetimeMs), sendAgain)
     return text.length
   }
+}
+
+function noReports(problem: string | undefined): Reports {
+  return { presents: [], pasts: [], texts: new Map(), problem }
 }

@@ -1,3 +1,4 @@
+import type { StoredOverride } from '../engine/control/overrides.js'
 import type { CallerCounts } from '../listeners/top-callers.js'
 import { publicKey } from '../options/key.js'
 import type { Registry } from '../plugin/registry.js'
@@ -5,6 +6,7 @@ import type { RoutePolicy } from '../plugin/route-policy.js'
 import type {
   Caller,
   Lookup,
+  Override,
   OverrideList,
   Overview,
   PolicyDetail,
@@ -14,7 +16,7 @@ import type {
 } from './api.js'
 import { factsOf, publicOverride } from './describe.js'
 import { sumBuckets } from './history.js'
-import { lookUp } from './lookup.js'
+import { keysLike, lookUp, partitionsOf } from './lookup.js'
 import type { Replicas, Reports } from './replicas.js'
 
 type Access = Status['access']
@@ -61,15 +63,22 @@ export class Views {
 
   /** Newest first. */
   async overrides(access: Access, search: string, limit: number): Promise<OverrideList> {
-    const wanted = search.trim().toLowerCase()
-    const matches = [...this.#registry.all.values()].flatMap(({ policy: { name, numbers } }) =>
-      numbers.overrides
-        .list()
-        .filter(({ key, note, by }) => [name, key, note, by].some((text) => text?.toLowerCase().includes(wanted)))
-        .map((override) => publicOverride(name, override))
-    )
+    const matches = [...this.#registry.all.values()].flatMap((each) => this.#overridesLike(search, each))
     const overrides = matches.sort((a, b) => b.createdAt - a.createdAt).slice(0, limit)
     return { status: this.#status(access, await this.#replicas.read()), total: matches.length, overrides }
+  }
+
+  #overridesLike(search: string, routePolicy: RoutePolicy): Override[] {
+    const { name, numbers } = routePolicy.policy
+    const all = numbers.overrides.list()
+    if (all.length === 0) return []
+    const wanted = search.trim().toLowerCase()
+    // A long key is stored as its digest, and an IPv6 address as its subnet, so their text would not match.
+    const partitions = wanted === '' ? [] : partitionsOf(this.#registry, routePolicy, keysLike(search))
+    const exact = partitions.map((partition) => numbers.overrides.get(partition))
+    const hasText = ({ key, note, by }: StoredOverride): boolean =>
+      [name, key, note, by].some((text) => text?.toLowerCase().includes(wanted))
+    return all.filter((each) => exact.includes(each) || hasText(each)).map((each) => publicOverride(name, each))
   }
 
   #status(access: Access, { presents, problem }: Reports): Status {
@@ -83,9 +92,9 @@ export class Views {
     }
   }
 
-  async #callersOf(policies: readonly { name: string }[], { problem }: Reports): Promise<Map<string, CallerCounts[]>> {
+  async #callersOf(policies: readonly { name: string }[], { texts }: Reports): Promise<Map<string, CallerCounts[]>> {
     const names = policies.map(({ name }) => name)
-    return this.#registry.topCallers.of(names, problem === undefined)
+    return this.#registry.topCallers.of(names, texts)
   }
 }
 

@@ -48,12 +48,12 @@ export class TopCallers implements CallerCounter {
     })
   }
 
-  /** The callers of each policy. With `ofAllProcesses`, it rejects if the others' reports cannot be read. */
-  async of(policies: readonly string[], ofAllProcesses = true): Promise<Map<string, CallerCounts[]>> {
+  /** The callers of each policy. Unless it is given the board's reports, it reads them, and rejects if it cannot. */
+  async of(policies: readonly string[], known?: ReadonlyMap<string, string>): Promise<Map<string, CallerCounts[]>> {
     const { board, shared } = this.#engine.store
-    const texts = ofAllProcesses && shared && board !== undefined ? [...(await board.reports())] : []
+    const texts = known ?? (shared ? await board?.reports() : undefined) ?? []
     // Other kinds of report have a space in their name.
-    const reports = texts
+    const reports = [...texts]
       .filter(([name]) => name !== this.#process && !name.includes(' '))
       .map(([, text]) => readReport(text))
     const callersOf = (policy: string): CallerCounts[] => {

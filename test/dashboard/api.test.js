@@ -1,4 +1,5 @@
 import { redisStore } from 'fastify-rate-policies'
+import dashboard from 'fastify-rate-policies/dashboard'
 import t from 'tap'
 import { as, perMinute, statuses } from '../helpers/app.js'
 import { withDashboard } from '../helpers/dashboard.js'
@@ -20,6 +21,7 @@ for (const [policy, words] of [
     perMinute(5, { count: 'failed', block: '1h' }),
     '5 a minute per address, counting only failed requests, then blocked for 1 hour'
   ],
+  [perMinute(9, { cost: ofPlan }), "9 a minute per user, at each request's own cost"],
   [{ algorithm: 'adaptive' }, 'As many at once as the service can take, shared per user']
 ]) {
   t.test(`a policy reads "${words}"`, async (t) => {
@@ -130,4 +132,59 @@ t.test('a search does not free a caller in a later outage', async (t) => {
   await read('lookup', { key })
   await server.stop()
   t.same(await statuses(app, [as('a')]), [429])
+})
+
+t.test('a search shows a policy with one pool once', async (t) => {
+  const { app, read } = await withDashboard(t, { policies: { api: perMinute(2, { partitionBy: 'none' }) } })
+  await statuses(app, 1)
+  t.equal((await read('lookup', { search: 'a' })).usage.length, 1)
+})
+
+t.test('a caller who is shut out is promised no reset time', async (t) => {
+  const { app, call, read } = await withDashboard(t, { policies: { api: perMinute(2, { algorithm: 'token-bucket' }) } })
+  await statuses(app, [as('a')])
+  await call('override', { policy: 'api', key, max: 0 })
+  t.equal((await read('lookup', { key })).usage[0].resetMs, undefined)
+})
+
+for (const [name, kind, search] of [
+  ['an IPv6 address', 'ip', '2001:db8::1'],
+  ['a long key', 'user', 'x'.repeat(200)]
+]) {
+  t.test(`the override of ${name} is found by what was typed to make it`, async (t) => {
+    const { call, read } = await withDashboard(t)
+    await call('override', { policy: 'api', key: { [kind]: search }, max: 1 })
+    await call('override', { policy: 'api', key, max: 1 })
+    t.equal((await read('overrides', { search })).total, 1)
+  })
+}
+
+t.test('a page under two prefixes counts its replica once', async (t) => {
+  const { client } = await realRedis(t)
+  const { app, read } = await withDashboard(t, { store: redisStore(client) })
+  await app.register(dashboard, { prefix: '/status', authorize: () => true })
+  t.equal((await read('overview')).status.replicas, 1)
+})
+
+t.test('pages that ask together share one reading of the store', async (t) => {
+  const { client } = await realRedis(t)
+  const { app, read } = await withDashboard(t, { store: redisStore(client) })
+  await app.ready()
+  const readings = t.capture(app.rateLimits.engine.store.board, 'reports', async () => new Map())
+  await Promise.all([read('overview'), read('policy?name=api'), read('overrides', {})])
+  t.equal(readings().length, 1)
+})
+
+t.test('an idle replica reports its history again to a store that came back empty', async (t) => {
+  const { client } = await realRedis(t)
+  const [first, second] = await Promise.all(times(2, () => withDashboard(t, { store: redisStore(client) })))
+  await statuses(first.app, 1)
+  const hasHistory = async () => (await second.read('overview')).policies[0].history.length > 0
+  await until(hasHistory)
+  const failures = t.capture(first.app.rateLimits.engine.store.board, 'report', () => Promise.reject(new Error('down')))
+  await until(() => failures.calls.length > 0)
+  await client.flushall()
+  await until(async () => !(await hasHistory()))
+  failures.restore()
+  await t.resolves(until(hasHistory))
 })
