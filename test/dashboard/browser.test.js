@@ -184,3 +184,35 @@ await t.test('of 1,000 policies it draws a page, and finds the rest by name', as
   await page.getByLabel('Filter policies').fill('Y 999')
   await sees('policy 999')
 })
+
+await t.test('shutting a caller out of a shadow policy refuses it', async (t) => {
+  const policies = { api: perMinute(2, { shadow: true }) }
+  const { other, page, press, sees } = await open(t, { policies, fragment: 'search=noisy' })
+  await press('Override…')
+  await page.getByLabel('Change').selectOption('Shut out')
+  await press('Override')
+  await sees('Done')
+  await t.resolves(until(async () => (await statuses(other, [as('noisy')]))[0] === 429))
+})
+
+for (const [name, prepare, text] of [
+  ["the policy's override no longer applies", (api) => api.override({ max: 50 }), '(a limit of 50) no longer applies'],
+  ['a shadow still refuses nobody', (api) => api.override({ shadow: true }), 'still refuses nobody'],
+  ['a block stays', (api) => api.block({ user: 'noisy' }, '1h'), 'The block stays']
+]) {
+  await t.test(`the preview of a caller's override says that ${name}`, async (t) => {
+    const { app, page, press, sees } = await open(t, { fragment: 'search=noisy' })
+    await prepare(app.rateLimits.limiter('api'))
+    await page.reload()
+    await press('Override…')
+    await sees(text)
+  })
+}
+
+await t.test("a failure that the application's error handler answers with a 200 is not taken for done", async (t) => {
+  const { page, press, sees } = await open(t, { fragment: 'policy=api' })
+  await page.route(/api\/reset/, (route) => route.fulfill({ json: { status: 'error', message: 'Sign in again' } }))
+  await press('Reset…')
+  await press('Reset')
+  await sees('Sign in again')
+})

@@ -45,17 +45,35 @@ const NUMBER_FIELDS: Readonly<Record<string, Field>> = {
   max: { name: 'max', label: 'New limit', isNumber: true },
   refill: { name: 'refill', label: 'New refill', isNumber: true }
 }
-const FIXED_CHANGES: Readonly<Record<string, Partial<Override>>> = {
-  shut: { scale: 0 },
-  shadow: { shadow: true },
-  enforce: { shadow: false }
+
+/** Undefined for the ways that need a number. */
+function fixedChange(way: string, { policy, key }: Target): Partial<Override> | undefined {
+  if (way === 'shadow' || way === 'enforce') return { shadow: way === 'shadow' }
+  if (way !== 'shut') return undefined
+  // A caller's max of 0 holds even if the whole policy is put in shadow. A policy that is a shadow must be enforced.
+  return { [key === undefined ? 'scale' : 'max']: 0, shadow: policy.isShadow ? false : undefined }
+}
+
+/** What else decides how an override turns out. */
+function caveatsOf(change: Partial<Override>, { policy, key, override, usage }: Target): string[] {
+  const whole = key === undefined ? undefined : usage?.policyOverride
+  const wholeNumbers = changeText({ ...whole, shadow: undefined })
+  const isInShadow = change.max === 0 ? policy.isShadow && whole?.shadow !== false : (whole?.shadow ?? policy.isShadow)
+  const setsNumbers = (change.max ?? change.scale ?? change.refill) !== undefined
+  return [
+    override && `This replaces the present override (${changeText(override)}).`,
+    setsNumbers && wholeNumbers && `The override for all callers (${wholeNumbers}) no longer applies to this one.`,
+    key === undefined && !policy.isOnePool && 'What a caller has in an override of its own comes first.',
+    change.shadow === undefined && isInShadow && 'The policy is in shadow, so it still refuses nobody.',
+    !change.shadow && usage?.blockedMs && 'The block stays until it ends or you unblock.'
+  ].filter((caveat): caveat is string => Boolean(caveat))
 }
 
 function about(policy: string, key: Key | undefined): Pick<Change, 'subject' | 'body'> {
   return { subject: `${keyText(key)} under ${policy}`, body: () => ({ policy, key }) }
 }
 
-function waysToOverride({ policy, key }: Target): [string, string][] {
+function waysToOverride({ policy, key, usage }: Target): [string, string][] {
   const isAdaptive = policy.kind === 'adaptive'
   const isForKey = key !== undefined
   const ways: [string, string, boolean][] = [
@@ -64,13 +82,13 @@ function waysToOverride({ policy, key }: Target): [string, string][] {
     ['refill', 'Set the refill', policy.kind === 'bucket'],
     ['shut', 'Shut out', !isAdaptive],
     ['shadow', 'Count, but never refuse', true],
-    ['enforce', 'Enforce', policy.isShadow]
+    ['enforce', 'Enforce', policy.isShadow || (isForKey && usage?.policyOverride?.shadow === true)]
   ]
   return ways.filter(([, , fits]) => fits).map(([way, label]) => [way, label])
 }
 
 export function overriding(target: Target): Change {
-  const { policy, key, override } = target
+  const { policy, key } = target
   const ways = waysToOverride(target)
   return {
     ...about(policy.name, key),
@@ -84,15 +102,15 @@ export function overriding(target: Target): Change {
     ],
     preview(values) {
       const way = values.way!
-      const change = changeText(FIXED_CHANGES[way] ?? { [way]: Number(values[way] || NaN) }) || '…'
+      const change = fixedChange(way, target) ?? { [way]: Number(values[way]?.trim() || NaN) }
       const end = values.for ? `for ${ENDS.find(([value]) => value === values.for)![1]}` : 'until it is restored'
-      const replaced = override ? ` This replaces the present override (${changeText(override)}).` : ''
-      return `Under ${policy.name}, ${keyText(key)}: ${change}, ${end}, on every replica.${replaced}`
+      const effect = `Under ${policy.name}, ${keyText(key)}: ${changeText(change) || '…'}, ${end}, on every replica.`
+      return [effect, ...caveatsOf(change, target)].join(' ')
     },
     body: (values) => ({
       policy: policy.name,
       key,
-      ...(FIXED_CHANGES[values.way!] ?? { [values.way!]: values[values.way!] }),
+      ...(fixedChange(values.way!, target) ?? { [values.way!]: values[values.way!] }),
       for: values.for || undefined,
       note: values.note || undefined
     })

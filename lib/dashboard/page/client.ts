@@ -1,4 +1,4 @@
-import type { Problem } from '../api.js'
+import type { Problem, Status } from '../api.js'
 
 const TIMEOUT_MS = 8000
 
@@ -25,13 +25,22 @@ export async function call<Answer>(path: string, body?: object): Promise<Answer>
   )
   const { ok, status, type } = response
   const answer: unknown = await response.json().catch(() => undefined)
-  if (ok && answer !== undefined) return answer as Answer
+  if (ok && isOurs(answer)) return answer as Answer
 
-  const { message = `The server answered with status ${status}.`, field } = (answer ?? {}) as Partial<Problem>
+  const unexplained = ok
+    ? 'The server gave an answer that is not for this page.'
+    : `The server answered with status ${status}.`
+  const { message = unexplained, field } = (answer ?? {}) as Partial<Problem>
   if (status === 403 && /another origin|not change/.test(message)) throw new Failure('refused', message)
   const isLoginPage = ok && response.headers.get('content-type')?.includes('html')
   if (isLoginPage || type === 'opaqueredirect' || status === 401 || status === 403) {
     throw new Failure('login', 'Your login has expired, or no longer allows this.')
   }
   throw new Failure(answer === undefined ? 'unreachable' : 'refused', message, field)
+}
+
+/** An application's error handler may answer with a 200 too, which must not pass for numbers or for a change made. */
+function isOurs(answer: unknown): boolean {
+  const { status, done } = (answer ?? {}) as { status?: Partial<Status>; done?: unknown }
+  return done === true || typeof status?.now === 'number'
 }
