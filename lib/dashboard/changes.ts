@@ -3,7 +3,7 @@ import type { Static, TObject } from 'typebox'
 import type { Limiter } from '../engine/limiter.js'
 import { announce } from '../listeners/log.js'
 import { loggedCaller } from '../listeners/refusal-log.js'
-import { InvalidOption } from '../options/errors.js'
+import { InvalidOption, StoreUnavailable } from '../options/errors.js'
 import type { PartitionKey } from '../options/key.js'
 import { type Clean, validate } from '../options/validate.js'
 import type { Registry } from '../plugin/registry.js'
@@ -41,8 +41,18 @@ function change<Body extends TObject>(
     const locate = registry.callers.locator(registry.findAny(policy, action))
     const caller = key === undefined ? undefined : loggedCaller(locate(key))
     const by = registry.callers.nameOf(request)
-    await apply(registry.limiter(policy), body, by)
     const fields = { action, policy, caller, details, by }
-    announce([request.log], 'warn', 'FST_RATE_CHANGED', `A limit was changed: ${JSON.stringify(fields)}`, fields)
+    const log = (outcome: string): void =>
+      announce([request.log], 'warn', 'FST_RATE_CHANGED', `A limit ${outcome}: ${JSON.stringify(fields)}`, fields)
+    try {
+      await apply(registry.limiter(policy), body, by)
+    } catch (error) {
+      if (!(error instanceof StoreUnavailable)) throw error
+      log('may have been changed')
+      throw new StoreUnavailable(
+        'it did not confirm the change, which may still take effect. Look before you try again'
+      )
+    }
+    log('was changed')
   }
 }

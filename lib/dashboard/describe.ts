@@ -44,7 +44,7 @@ function describe(routePolicy: RoutePolicy): string {
 }
 
 function amountOf({ policy: { spec, max, isConcurrency, form }, rate }: RoutePolicy): string {
-  const amount = max === undefined ? "The caller's own limit" : count(max)
+  const amount = max === undefined ? 'A varying number' : count(max)
   if (isConcurrency) return `${amount} at once`
   const { timeWindow, refill } = spec
   let period = "in the caller's own period"

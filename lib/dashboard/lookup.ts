@@ -15,8 +15,10 @@ interface Partition {
 
 /** Text may be a user, an address or a custom key. */
 export function keysLike(search: string): unknown[] {
-  const texts = [...new Set([search.trim(), search])]
-  return [{ ip: search.trim() }, ...texts.map((user) => ({ user })), ...texts]
+  // The page shows the kind before a key, and so people paste it too.
+  const bare = search.trim().replace(/^(user|address|key) /, '')
+  const texts = [...new Set([bare, search.trim(), search])]
+  return [{ ip: bare }, ...texts.map((user) => ({ user })), ...texts]
 }
 
 export async function lookUp(registry: Registry, keys: readonly unknown[]): Promise<Usage[]> {

@@ -94,7 +94,10 @@ async function respond(answer: Answer, request: FastifyRequest, access: Access, 
     const { code, message } = error as FastifyError
     if (STATUS_OF_CODE[code] === undefined) throw error
     reply.code(STATUS_OF_CODE[code])
-    const field = /: (max|scale|refill|shadow|for|note|permits) (?:must|belongs)/.exec(message)?.[1]
+    const field =
+      code === 'FST_RATE_INVALID_KEY'
+        ? 'key'
+        : /: (max|scale|refill|shadow|for|note|permits) (?:must|belongs)/.exec(message)?.[1]
     return JSON.stringify({ code, message, field } satisfies Problem)
   }
 }

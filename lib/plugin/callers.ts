@@ -55,13 +55,12 @@ export class Callers {
 
   /** For a record of who did something: the user, or else the address. */
   nameOf(request: FastifyRequest): string {
-    const { id, sub, email, name } = Object(this.#userOf(request)) as Record<string, unknown>
+    const user = this.#userOf(request)
+    const { email, id, sub, name } = isRecord(user) ? user : ({} as Record<string, unknown>)
     const identity = this.#identify !== undefined && this.isIdentified(request) ? this.#identify(request) : undefined
-    const names = [email, id, sub, name, this.#userOf(request), identity, this.addressOf(request)]
-    return String(names.find((each) => !isNobody(each) && ['string', 'number', 'bigint'].includes(typeof each))).slice(
-      0,
-      LONGEST_NAME
-    )
+    const isName = (value: unknown): boolean => value !== '' && ['string', 'number', 'bigint'].includes(typeof value)
+    const found = [email, id, sub, name, user, identity].find(isName) ?? this.addressOf(request)
+    return String(found).slice(0, LONGEST_NAME)
   }
 
   /** The application passes `identify`, decorates `user`, or has been seen to set it. */

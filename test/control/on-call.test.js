@@ -13,8 +13,10 @@ async function served(replica, policy, user, count) {
   return responses.filter(({ status }) => status === 200).length
 }
 
-for (const [kind, url] of Object.entries(urls)) {
-  const [first, second] = await Promise.all(times(2, () => startApi(t, url)))
+const pairs = await Promise.all(Object.values(urls).map((url) => Promise.all(times(2, () => startApi(t, url)))))
+
+for (const [index, [kind, url]] of Object.entries(urls).entries()) {
+  const [first, second] = pairs[index]
   const test = (name, body) => t.test(`${name} (${kind})`, body)
   const untilSecondSees = (policy, user, field, value) =>
     until(async () => (await second.admin(policy, 'peek', { user }))[field] === value)

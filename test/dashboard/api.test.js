@@ -11,7 +11,7 @@ const ofPlan = () => 5
 for (const [policy, words] of [
   [perMinute(100), '100 a minute per user'],
   [{ max: 5000, timeWindow: '10s', partitionBy: 'ip', cost: 2 }, '5,000 every 10 seconds per address, at 2 a request'],
-  [{ max: ofPlan, timeWindow: { calendar: 'month' } }, "The caller's own limit a calendar month (UTC) per user"],
+  [{ max: ofPlan, timeWindow: { calendar: 'month' } }, 'A varying number a calendar month (UTC) per user'],
   [{ algorithm: 'token-bucket', max: 9, refill: 1, timeWindow: '1h' }, '9 in a burst, then 1 an hour per user'],
   [
     { algorithm: 'concurrency', max: 2, partitionBy: ofPlan, queue: { limit: 3 } },
@@ -122,6 +122,15 @@ t.test('the traffic of a replica that has stopped stays in the chart', async (t)
   await first.app.close()
   await until(async () => (await second.read('overview')).status.replicas === 1)
   t.match((await second.read('overview')).policies[0].history, [[Number, 1, 0, 0]])
+})
+
+t.test('a change that the store does not confirm is logged as uncertain', async (t) => {
+  const { client, server } = await realRedis(t)
+  const { app, read } = await withDashboard(t, { store: redisStore(client) })
+  await app.ready()
+  await server.stop()
+  t.match(await read('unblock', { policy: 'api', key }), { message: /may still take effect/ })
+  t.ok(app.logs.some(({ msg }) => msg.includes('may have been changed')))
 })
 
 t.test('a search does not free a caller in a later outage', async (t) => {

@@ -107,6 +107,25 @@ await t.test('an error stands beside its field', async (t) => {
   t.match(await page.locator('[aria-invalid=true] + p').textContent(), /^It must be a number/)
 })
 
+await t.test('a number that may have a separator of thousands is not guessed at', async (t) => {
+  const { page, press, sees } = await open(t, { fragment: 'policy=api' })
+  await press('Override…')
+  await page.getByLabel('Times the usual').fill('1.000')
+  await press('Override')
+  await sees('no separator of thousands')
+})
+
+await t.test('once the login has expired it stops asking, so that no guard locks the operator out', async (t) => {
+  const { page, sees } = await open(t)
+  let calls = 0
+  await page.clock.install()
+  await page.route(/api/, (route) => route.fulfill({ status: 401, body: String(++calls) }))
+  await page.reload()
+  await sees('Your login has expired')
+  await page.clock.runFor(10_000)
+  t.equal(calls, 1)
+})
+
 await t.test('a refresh does not disturb typing', async (t) => {
   const { page, press } = await open(t, { fragment: 'policy=api' })
   await press('Override…')

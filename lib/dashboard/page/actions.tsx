@@ -5,7 +5,7 @@ import { openDialog } from './dialog.js'
 
 /** The changes that make sense for a caller, or for a whole policy. */
 export function Actions({ status, target }: { status: Status; target: Target }): JSX.Element | null {
-  if (status.access !== 'write') return null
+  if (status.access !== 'write' || status.storeProblem !== undefined) return null
   const { policy, override, usage } = target
   const hasCounters = policy.kind !== 'adaptive'
   const mayHaveUse = hasCounters && usage?.used !== 0

@@ -73,12 +73,14 @@ function UsageRow({ usage, status }: { usage: Usage; status: Status }): JSX.Elem
 }
 
 function useText({ policy, used, max, resetMs, blockedMs }: Usage): string {
-  if (policy.kind === 'adaptive') return 'It keeps no count.'
+  if (policy.kind === 'adaptive') return 'It shares the capacity during overload, and has no quota.'
   if (blockedMs === undefined) return 'Unknown while the store is down.'
   if (used === undefined) return "Its use depends on the caller's own rate, which only a request can tell."
   const amount =
-    max === undefined
-      ? `${count(used)} used; the limit depends on the request.`
-      : `${count(used)} of ${count(max)} used.`
+    max === 0
+      ? `${count(used)} used; none are allowed.`
+      : max === undefined
+        ? `${count(used)} used; the limit depends on the request.`
+        : `${count(used)} of ${count(max)} used.`
   return resetMs ? `${amount} All are back in ${roughly(resetMs)}.` : amount
 }

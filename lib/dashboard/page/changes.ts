@@ -88,23 +88,27 @@ function waysToOverride({ policy, key, usage }: Target): [string, string][] {
 }
 
 export function overriding(target: Target): Change {
-  const { policy, key } = target
+  const { policy, key, override } = target
   const ways = waysToOverride(target)
+  const present = (way: string): number | undefined => override?.[way as 'max' | 'scale' | 'refill']
+  const [firstWay] = ways.find(([way]) => present(way)) ?? ways[0]!
   return {
     ...about(policy.name, key),
     action: 'override',
     verb: 'Override',
-    fields: ({ way = ways[0]![0] }) => [
+    fields: ({ way = firstWay }) => [
       { name: 'way', label: 'Change', initial: way, choices: ways },
-      ...(NUMBER_FIELDS[way] ? [NUMBER_FIELDS[way]] : []),
+      ...(NUMBER_FIELDS[way]
+        ? [{ ...NUMBER_FIELDS[way], ...(present(way) && { initial: String(present(way)) }) }]
+        : []),
       { name: 'for', label: 'For', initial: '1h', choices: ENDS },
-      { name: 'note', label: 'Note for the next person' }
+      { name: 'note', label: 'Note for the next person', initial: override?.note }
     ],
     preview(values) {
       const way = values.way!
       const change = fixedChange(way, target) ?? { [way]: Number(values[way]?.trim() || NaN) }
       const end = values.for ? `for ${ENDS.find(([value]) => value === values.for)![1]}` : 'until it is restored'
-      const effect = `Under ${policy.name}, ${keyText(key)}: ${changeText(change) || '…'}, ${end}, on every replica.`
+      const effect = `Under ${policy.name}, ${keyText(key)}: ${changeText(change) || '…'}, ${end}.`
       return [effect, ...caveatsOf(change, target)].join(' ')
     },
     body: (values) => ({

@@ -1,10 +1,12 @@
 import type { JSX } from 'preact'
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks'
 import type { Change, Field, Values } from './changes.js'
-import { call, type Failure } from './client.js'
+import { call, Failure } from './client.js'
 import { refresh } from './live.js'
 
 const OPEN = 'open-dialog'
+/** 1.000 is one to some people and a thousand to others. */
+const HAS_SEPARATOR = /\d[,\s']\d|^[1-9]\d{0,2}(\.\d{3})+$/
 const NOTICE_MS = 6000
 
 export function openDialog(change: Change): void {
@@ -48,11 +50,18 @@ function Dialog({ change, onDone, onClose }: DialogProps): JSX.Element {
   const submit = async (event: Event): Promise<void> => {
     event.preventDefault()
     if (isSending) return
+    const unclear = fields.find(({ name, isNumber }) => isNumber && HAS_SEPARATOR.test(values[name]!.trim()))
+    if (unclear !== undefined) {
+      setFailure(new Failure('refused', 'Write it as 1000 or 0.5, with no separator of thousands', unclear.name))
+      return
+    }
     setSending(true)
     try {
       await call(change.action, change.body(values))
       onDone(`Done: ${change.verb.toLowerCase()} ${change.subject}`)
       dialog.current?.close()
+      // The button that opened it may be about to go.
+      document.querySelector('main')!.focus()
     } catch (error) {
       setFailure(error as Failure)
       dialog.current?.querySelector<HTMLElement>(`[name="${(error as Failure).field}"]`)?.focus()

@@ -24,6 +24,7 @@ export function useLive<Data>(path: string, body?: object): Live<Data> {
   const question = JSON.stringify(body)
   useEffect(() => {
     let latest = 0
+    let hasLostLogin = false
     let pollTimer: number | undefined
     let staleTimer: number | undefined
     const markIfOld = (): void =>
@@ -32,16 +33,20 @@ export function useLive<Data>(path: string, body?: object): Live<Data> {
       const own = ++latest
       clearTimeout(pollTimer)
       markIfOld()
-      if (document.hidden) return
+      if (document.hidden || hasLostLogin) return
       const next = await call<Data>(path, question && JSON.parse(question)).then(
         (data) => (): Live<Data> => ({ data, loadedAt: Date.now() }),
-        (failure: Failure) => (old: Live<Data>) => ({ ...old, failure })
+        (failure: Failure) => {
+          hasLostLogin = failure.kind === 'login'
+          return (old: Live<Data>) => ({ ...old, failure })
+        }
       )
       if (own !== latest) return
       setLive(next)
       clearTimeout(staleTimer)
       staleTimer = setTimeout(markIfOld, STALE_MS + 100)
-      pollTimer = setTimeout(poll, POLL_MS)
+      // Each further call would count as a failed login, and could lock the operator out.
+      if (!hasLostLogin) pollTimer = setTimeout(poll, POLL_MS)
     }
     poll()
     addEventListener(REFRESH, poll)

@@ -50,7 +50,7 @@ function App(): JSX.Element {
           </form>
         </search>
       </header>
-      <main>
+      <main tabIndex={-1}>
         <View key={fragment} fragment={fragment} />
       </main>
       <Dialogs />

@@ -39,7 +39,7 @@ export function OverridesView(): JSX.Element {
                   <KeyLink of={override.key} />
                   <OverrideLine override={override} now={status.now} />
                 </div>
-                {status.access === 'write' && (
+                {status.access === 'write' && status.storeProblem === undefined && (
                   <button type="button" onClick={() => openDialog(restoring(override))}>
                     Restore…
                   </button>

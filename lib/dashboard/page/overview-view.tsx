@@ -21,7 +21,7 @@ export function OverviewView(): JSX.Element {
             </h2>
             <Callers
               callers={mostRefused}
-              empty="Nobody."
+              empty={status.storeProblem === undefined ? 'Nobody.' : 'Nobody on this replica.'}
               inShadow={(name) =>
                 policies.some((each) => each.name === name && (each.override?.shadow ?? each.isShadow))
               }

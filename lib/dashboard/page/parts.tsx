@@ -39,7 +39,7 @@ export function OverrideLine({ override, now }: { override: Override; now: numbe
 export function PolicyBadges({ policy }: { policy: PolicyStatus }): JSX.Element {
   const { kind, queued, active, limits, override, isShadow } = policy
   const found =
-    limits.length === 0 ? 'No limit needed' : `Found: ${limits.map((limit) => count(limit)).join(' + ')} at once`
+    limits.length === 0 ? 'Not overloaded' : `Found: ${limits.map((limit) => count(limit)).join(' + ')} at once`
   return (
     <span class="badges">
       {(override?.shadow ?? isShadow) && <Badge tone="shadow">Shadow</Badge>}

@@ -97,8 +97,10 @@ class PostgresTable implements Table {
   /** Locks are taken in order, so batches cannot deadlock. A process that freezes with them loses its connection. */
   #lockAndRead(ids: readonly string[]): string {
     const locks = [...new Set(ids.map(lockOf))].sort((a, b) => a - b)
+    const lock = (number: number | string): string =>
+      `pg_advisory_xact_lock('${this.#table}'::regclass::int, ${number})`
     return `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${this.#timeoutMs};
-      SELECT count(pg_advisory_xact_lock('${this.#table}'::regclass::int, lock)) FROM unnest('{${locks}}'::int[]) lock;
+      SELECT ${locks.length === 1 ? lock(locks[0]!) : `count(${lock('n')}) FROM unnest('{${locks}}'::int[]) n`};
       SELECT ${NOW}::text, txid_current()::text, json_object_agg(id, value)::text FROM ${this.#table} WHERE id IN ('${ids.join("','")}')`
   }
 

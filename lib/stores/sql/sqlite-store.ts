@@ -98,7 +98,11 @@ class SqliteTable implements Table {
     const values = new Map(JSON.parse(this.#valueOf(read, JSON.stringify(ids))) as [string, string][])
     const write = this.#statement(`INSERT INTO ${this.#table} (id, value, expires_at) VALUES (?, ?, ?)
       ON CONFLICT DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`)
-    for (const { id, value, expiresAt } of change(values, Date.now())) write.run(id, value, expiresAt)
+    // This leaves the index alone, which halves the pages that a batch writes.
+    const rewrite = this.#statement(`UPDATE ${this.#table} SET value = ? WHERE id = ? AND expires_at = ?`)
+    for (const { id, value, expiresAt } of change(values, Date.now())) {
+      if (!values.has(id) || !rewrite.run(value, id, expiresAt).changes) write.run(id, value, expiresAt)
+    }
   }
 
   #rollBack(): void {
