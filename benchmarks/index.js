@@ -9,6 +9,7 @@ import { footprint, limiter, queue } from './suites/memory.js'
 import { outbound, scheduling } from './suites/outbound.js'
 import { overload } from './suites/overload.js'
 import { redis } from './suites/redis.js'
+import { replay } from './suites/replay.js'
 import { features, requests } from './suites/requests.js'
 import { sql } from './suites/sql.js'
 
@@ -25,7 +26,8 @@ const measured = {
   footprint,
   features,
   load,
-  overload
+  overload,
+  replay
 }
 const suites = { ...measured, smoke }
 const { values, positionals } = parseArgs({ options: { write: { type: 'boolean' } }, allowPositionals: true })

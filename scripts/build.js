@@ -2,7 +2,7 @@
 // So users load a few files instead of sixty, no TypeBox (which takes longer than Fastify), and no .lua files
 // (which their own bundlers would leave behind).
 import { execFileSync } from 'node:child_process'
-import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { chmodSync, cpSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { isAbsolute } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -14,7 +14,8 @@ const DATA_MODULES = [
   'plugin/schemas',
   'stores/redis/script',
   'dashboard/schemas',
-  'dashboard/assets'
+  'dashboard/assets',
+  'replay/assets'
 ]
 
 const root = new URL('../', import.meta.url)
@@ -39,6 +40,7 @@ const bundle = await rollup({
   input: {
     index: compiled('index'),
     core: compiled('core'),
+    cli: compiled('replay/cli'),
     dashboard: compiled('dashboard/index'),
     conformance: compiled('stores/conformance/index')
   },
@@ -53,4 +55,5 @@ await bundle.write({
   sourcemapExcludeSources: true,
   minifyInternalExports: false
 })
+chmodSync(new URL('dist/cli.js', root), 0o755)
 writeFileSync(new URL('dist/.built', root), '')

@@ -32,6 +32,7 @@ const PROGRAMS = {
 }
 const CORE = `import { createLimiter } from 'fastify-rate-policies/core'
 if (!createLimiter({ max: 1, timeWindow: '1m' }).acquireSync('key').allowed) throw new Error('refused')`
+const LOG = '192.0.2.1 - - [05/Jan/2026:10:00:00 +0000] "GET / HTTP/1.1" 200 1\n'.repeat(2)
 const TYPED = `import Fastify from 'fastify'; import plugin from 'fastify-rate-policies'
 Fastify().register(plugin).get('/', { config: { rateLimit: 'a' } }, (request) => request.rateLimit?.remaining)`
 
@@ -48,10 +49,28 @@ try {
   for (const [name, [source, fastify]] of Object.entries(sources)) {
     const project = join(scratch, name)
     mkdirSync(project)
-    const files = { 'package.json': '{ "private": true }', 'core.mjs': CORE, 'typed.mts': TYPED, ...PROGRAMS }
+    const files = {
+      'package.json': '{ "private": true }',
+      'core.mjs': CORE,
+      'access.log': LOG,
+      'typed.mts': TYPED,
+      ...PROGRAMS
+    }
     for (const [file, text] of Object.entries(files)) writeFileSync(join(project, file), text)
     install(project, source)
     run(project, process.execPath, 'core.mjs')
+    run(
+      project,
+      'npx',
+      '--no',
+      'fastify-rate-policies',
+      'replay',
+      'access.log',
+      '--limit',
+      '1/1m',
+      '--html',
+      'report.html'
+    )
     install(project, fastify, ...pinned('ioredis', '@types/node'))
     for (const file of Object.keys(PROGRAMS)) run(project, process.execPath, file, redis.url)
     if (name === 'tarball') {
@@ -70,7 +89,9 @@ try {
         'typed.mts'
       )
     }
-    console.log(`Installed from ${name}: core runs without Fastify, and import and require limit on memory and Redis`)
+    console.log(
+      `Installed from ${name}: core and the command run without Fastify, and import and require limit on memory and Redis`
+    )
   }
 } finally {
   await redis.stop()

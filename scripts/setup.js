@@ -58,6 +58,12 @@ const PROGRAMS = {
     install: () => fromConda(NODE_HOME, 'nodejs=24'),
     advice: 'The tests of node:sqlite need Node 22.13 or later. Run them on one, or name it in NODE_WITH_SQLITE'
   },
+  '--goaccess': {
+    find: () => (succeeds('goaccess', '--version') ? 'goaccess' : undefined),
+    install: () => fromDebian('goaccess'),
+    debian: 'goaccess',
+    homebrew: 'goaccess'
+  },
   '--chromium': {
     find: findChromium,
     install: () => fromDebian('chromium'),

@@ -1,7 +1,12 @@
 import type { FastifyReply } from 'fastify'
 import type { Charge } from '../engine/charge.js'
 import { andThen, attempt } from '../support/maybe-promise.js'
-import { policyOf } from './route-policy.js'
+import { policyOf, type RequestPolicy } from './route-policy.js'
+
+export function countsStatus(count: RequestPolicy['count'], status: number): boolean {
+  if (count === 'unauthenticated') return status === 401
+  return count === 'failed' ? status >= 400 && status < 500 : status < 400
+}
 
 /** A request under a policy with `count`. It holds its permits until its outcome says whether they are spent. */
 export class Attempt {
@@ -25,9 +30,7 @@ export class Attempt {
     if (count === 'unauthenticated' && status === 401 && this.#isOpen && this.#hasEnded) {
       this.#charge.settle(this.#charge.claim.cost)
     }
-    if (count === 'unauthenticated') this.#conclude(status === 401)
-    else if (count === 'failed') this.#conclude(status >= 400 && status < 500)
-    else if (count === 'succeeded') this.#conclude(status < 400)
+    if (typeof count !== 'function') this.#conclude(countsStatus(count, status))
   }
 
   /** Hanging up before the status must not be a way to try a password, or to have work done, for free. */

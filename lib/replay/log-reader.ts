@@ -1,0 +1,126 @@
+import type { Collector } from './collector.js'
+import { DateOrder, type Order } from './date-order.js'
+import type { Chosen, Entry, Format } from './entry.js'
+import { lineFormats } from './formats.js'
+import { LONGEST_LINE } from './lines.js'
+import { endsInQuotes, formatAfter } from './table-format.js'
+import { excerpt, ReplayError } from './text.js'
+import { parseTime } from './times.js'
+
+export interface SkippedLine {
+  readonly line: number
+  readonly reason: string
+  readonly text: string
+}
+
+const NOT_A_REQUEST = 'it is no request in a known format'
+const LONGEST_TITLE = 30
+const MOST_LINES_IN_A_ROW = 50
+
+/** Reads one file's lines, in whatever formats they are. */
+export class LogReader {
+  skipped = 0
+  firstSkipped: SkippedLine | undefined
+  readonly #collector: Collector
+  readonly #chosen: Chosen
+  readonly #dateOrder: DateOrder
+  readonly #formats: Format[]
+  /** Set by a header. */
+  #table: Format | undefined
+  /** The lines so far of a row that has line breaks in a quoted cell. */
+  #openRow: string[] = []
+  #lineNumber = 0
+  #found = 0
+  #lastTime: { value: unknown; parsed: ReturnType<typeof parseTime> } = { value: undefined, parsed: undefined }
+
+  constructor(collector: Collector, chosen: Chosen, dates: Order | undefined) {
+    this.#collector = collector
+    this.#chosen = chosen
+    this.#dateOrder = new DateOrder(collector.requests, dates)
+    this.#formats = lineFormats(chosen)
+  }
+
+  read(line: string, isCut: boolean): void {
+    this.#lineNumber++
+    if (isCut) this.#skip(line, 'it is longer than 1 MB')
+    else if (this.#table === undefined) this.#readWhole(line)
+    else this.#readRowPart(line)
+  }
+
+  finish(): void {
+    while (this.#openRow.length > 0) this.#giveUpRow()
+    this.#dateOrder.finish()
+    if (this.#found > 0 || this.firstSkipped === undefined) return
+    const { line, reason, text } = this.firstSkipped
+    if (text.includes('\\u0000')) throw new ReplayError('it is not UTF-8 text or gzip. Save it as UTF-8')
+    const advice = 'An export needs a header with a time and an address, or --time and --key to name their fields'
+    throw new ReplayError(`it has no requests. Line ${line} was skipped, as ${reason}: ${text}\n${advice}`)
+  }
+
+  #readRowPart(line: string): void {
+    const row = this.#openRow.length === 0 ? line : [...this.#openRow, line].join('\n')
+    if (!endsInQuotes(row)) {
+      this.#openRow = []
+      this.#readWhole(row)
+    } else if (this.#openRow.push(line) > MOST_LINES_IN_A_ROW || row.length > LONGEST_LINE) {
+      this.#giveUpRow()
+    }
+  }
+
+  /** A quote that never closes must not swallow the rows after it. */
+  #giveUpRow(): void {
+    const [first, ...others] = this.#openRow.splice(0)
+    this.#lineNumber -= others.length
+    this.#skip(first!, 'a quote in it is never closed')
+    for (const line of others) this.read(line, false)
+  }
+
+  #readWhole(line: string): void {
+    let reason: string | undefined
+    for (const format of this.#table === undefined ? this.#formats : [this.#table, ...this.#formats]) {
+      const entry = format(line)
+      if (entry === undefined) continue
+      // A new W3C header looks like any other comment.
+      if (entry === 'no request') return void (format === this.#table && this.#takeAsHeader(line))
+      const problem = this.#add(entry)
+      if (problem === undefined) return
+      reason ??= problem
+    }
+    if (line.trim() !== '' && !this.#takeAsHeader(line)) this.#skip(line, reason ?? NOT_A_REQUEST)
+  }
+
+  /** Returns why it cannot, if so. */
+  #add(entry: Entry): string | undefined {
+    if (entry.time !== this.#lastTime.value) this.#lastTime = { value: entry.time, parsed: parseTime(entry.time) }
+    const { parsed } = this.#lastTime
+    const isOpen = typeof parsed === 'object'
+    const time = isOpen
+      ? this.#dateOrder.choose(parsed, `line ${this.#lineNumber}: ${excerpt(String(entry.time))}`)
+      : parsed
+    if (time === undefined) {
+      return entry.time ? `"${excerpt(String(entry.time), 40)}" is no date with a time` : 'it has no time'
+    }
+    const place = this.#collector.add(entry, time - Math.round(Number(entry.tookMs) || 0))
+    if (place === 'no caller') return 'it names no caller'
+    if (isOpen && place !== 'filtered') this.#dateOrder.note(place, parsed)
+    this.#found++
+    return undefined
+  }
+
+  #takeAsHeader(line: string): boolean {
+    const table = formatAfter(line, this.#chosen)
+    if (table === undefined) return false
+    // What stands above the first header is its title.
+    if (this.#table === undefined && this.#found === 0 && this.skipped <= LONGEST_TITLE) {
+      this.skipped = 0
+      this.firstSkipped = undefined
+    }
+    this.#table = table
+    return true
+  }
+
+  #skip(line: string, reason: string): void {
+    this.skipped++
+    this.firstSkipped ??= { line: this.#lineNumber, reason, text: excerpt(line) }
+  }
+}

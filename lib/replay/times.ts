@@ -1,0 +1,73 @@
+// Reads times as logs and spreadsheets write them. One with no zone is UTC.
+
+/** A date such as 03/04/2027 has a reading for each order. One that cannot be is undefined. */
+export interface Readings {
+  readonly dmy: number | undefined
+  readonly mdy: number | undefined
+}
+
+const DAY_MS = 86_400_000
+const LATEST = Date.UTC(2200, 0)
+const SPREADSHEET_EPOCH = Date.UTC(1899, 11, 30)
+const MONTHS = ['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']
+
+const CLOCK =
+  /(?:^|[T:\s])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:Z|UTC|GMT)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?: UTC| \(.*\))?$/i
+const WEEKDAY = /^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*/i
+
+export function parseTime(value: unknown): number | Readings | undefined {
+  if (typeof value === 'number') return fromNumber(value)
+  if (typeof value !== 'string' || value.length > 100) return undefined
+  const text = value.trim()
+  const clock = CLOCK.exec(text)
+  if (clock === null) return /^\d+([.,]\d+)?$/.test(text) ? fromNumber(Number(text.replace(',', '.'))) : undefined
+
+  const sinceMidnightMs = timeOfDay(clock)
+  const day = sinceMidnightMs === undefined ? undefined : dayOf(text.slice(0, clock.index))
+  if (typeof day !== 'object') return day && day + sinceMidnightMs!
+  return { dmy: day.dmy && day.dmy + sinceMidnightMs!, mdy: day.mdy && day.mdy + sinceMidnightMs! }
+}
+
+/** Epoch seconds down to nanoseconds are told apart by their size, and so are a spreadsheet's days. */
+function fromNumber(number: number): number | undefined {
+  if (number > 30_000 && number < 80_000) return Math.round(SPREADSHEET_EPOCH + number * DAY_MS)
+  const ms = [number * 1000, number, number / 1e3, number / 1e6].find((each) => each > 5e11 && each < LATEST)
+  return ms && Math.round(ms)
+}
+
+function timeOfDay([, hours, minutes, seconds = '0', half, sign, zoneHours = '0', zoneMinutes = '0']: RegExpExecArray):
+  | number
+  | undefined {
+  const hour = half === undefined ? Number(hours) : (Number(hours) % 12) + (half.toLowerCase() === 'pm' ? 12 : 0)
+  const secondMs = Math.floor(Number(seconds.replace(',', '.')) * 1000 + 1e-4)
+  if (hour > 23 || Number(minutes) > 59 || secondMs >= 61_000) return undefined
+  const offsetMinutes = (sign === '-' ? -1 : 1) * (60 * Number(zoneHours) + Number(zoneMinutes))
+  return (60 * hour + Number(minutes) - offsetMinutes) * 60_000 + secondMs
+}
+
+let last: { text: string; day: number | Readings | undefined } = { text: '', day: undefined }
+
+/** Nearly every line has the day of the one before. */
+function dayOf(text: string): number | Readings | undefined {
+  if (text !== last.text) last = { text, day: parseDay(text) }
+  return last.day
+}
+
+function parseDay(text: string): number | Readings | undefined {
+  const bare = text.replace(WEEKDAY, '').replace(/^(\d{4})(\d\d)(\d\d)$/, '$1-$2-$3')
+  const parts = bare.toLowerCase().match(/\d+|[a-z]{3,}/g) ?? []
+  if (parts.length !== 3) return undefined
+  const monthIn = (part: string): number => MONTHS.indexOf(part.slice(0, 3)) + 1
+  const [a, b, c] = parts.map((part) => monthIn(part) || Number(part)) as [number, number, number]
+  if (parts[0]!.length === 4 && !monthIn(parts[0]!)) return midnight(a, b, c)
+  if (monthIn(parts[0]!)) return midnight(c, a, b)
+  // Nobody writes the month first with dots.
+  if (monthIn(parts[1]!) || bare.includes('.') || a === b) return midnight(c, b, a)
+  return { dmy: midnight(c, b, a), mdy: midnight(c, a, b) }
+}
+
+function midnight(year: number, month: number, day: number): number | undefined {
+  const date = new Date(Date.UTC(year < 100 ? 2000 + year : year, month - 1, day))
+  const exists = date.getUTCMonth() === month - 1 && date.getUTCDate() === day
+  return exists && date.getTime() > DAY_MS && date.getTime() < LATEST ? date.getTime() : undefined
+}
