@@ -104,6 +104,8 @@ try {
   for (let cycle = 1; cycle <= cycles; cycle++) {
     for (const [name, fault] of Object.entries(faults)) {
       phase++
+      // Redis may have been emptied since the last phase.
+      for (const server of servers) await server.round('override')
       const refusedUrls = await getRefused(servers, phase)
       const [loads] = await Promise.all([
         Promise.all(servers.map(({ url }) => bursts(url, phase))),
@@ -118,6 +120,7 @@ try {
       heaps.push(reports[0].heapMb)
       if (name.startsWith('Redis') || reports.some(({ outages }) => outages > 0)) continue
       judged++
+      assert.deepEqual(reports[0].busiest.key, { ip: '127.0.0.1' }, `${name}: the top caller`)
       for (const policy of ['fixed', 'sliding', 'bucket']) {
         const admitted = reports.reduce((sum, report) => sum + (report.admitted[policy] ?? 0), 0)
         assert.ok(

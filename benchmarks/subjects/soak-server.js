@@ -18,7 +18,8 @@ export default async function create({ redis }) {
   // Each phase of the soak counts in partitions of its own.
   const partitionBy = (request) => request.query.phase
   const policies = {
-    fixed: { max: MAX, timeWindow: '1m', partitionBy },
+    // Its max is doubled by an override, so that the count shows whether that is in force.
+    fixed: { max: MAX / 2, timeWindow: '1m', partitionBy },
     sliding: { algorithm: 'sliding-window', max: MAX, timeWindow: '1m', partitionBy },
     bucket: { algorithm: 'token-bucket', max: MAX, refill: 1, timeWindow: '1h', partitionBy },
     quota: { max: 3, timeWindow: { calendar: 'month' }, partitionBy },
@@ -27,7 +28,11 @@ export default async function create({ redis }) {
     login: { max: 5, timeWindow: '1s', count: 'failed', block: 500, partitionBy: (request) => request.id }
   }
   const app = Fastify()
-  await app.register(rateLimitPlugin, { store, policies, global: { max: 1e9, timeWindow: '1s' } })
+  await app.register(rateLimitPlugin, {
+    store,
+    policies,
+    global: [{ max: 1e9, timeWindow: '1s' }, { algorithm: 'adaptive' }]
+  })
 
   let admitted = {}
   let spans = []
@@ -51,11 +56,14 @@ export default async function create({ redis }) {
   const url = await app.listen({ host: '127.0.0.1', port: 0 })
 
   return async (question) => {
-    const { active, queued } = app.rateLimits.stats().slots
+    if (question === 'override') await app.rateLimits.limiter('fixed').override({ scale: 2 })
+    const all = Object.values(app.rateLimits.stats())
     const free = (await app.rateLimits.limiter('slots').peek()).remaining
-    if (question !== 'collect') return { url, isIdle: !isDown && active + queued === 0 && free === SLOTS }
+    if (question !== 'collect')
+      return { url, isIdle: !isDown && all.every(({ active, queued }) => active + queued === 0) && free === SLOTS }
+    const [busiest] = await app.rateLimits.top('global')
     globalThis.gc()
-    const report = { admitted, spans, outages, heapMb: process.memoryUsage().heapUsed / 1e6 }
+    const report = { busiest, admitted, spans, outages, heapMb: process.memoryUsage().heapUsed / 1e6 }
     ;[admitted, spans, outages] = [{}, [], 0]
     return report
   }

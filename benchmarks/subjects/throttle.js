@@ -1,7 +1,10 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { setTimeout as sleep } from 'node:timers/promises'
 import Bottleneck from 'bottleneck'
 import { createThrottle } from 'fastify-rate-policies/core'
 import pThrottle from 'p-throttle'
+
+const context = new AsyncLocalStorage()
 
 /** Each runs jobs under `max` calls a second, and can drop those that wait. */
 const libraries = {
@@ -18,6 +21,10 @@ const libraries = {
     const controller = new AbortController()
     const schedule = pThrottle({ limit, interval: 1000, strict: true, signal: controller.signal })((job) => job())
     return { schedule, stop: () => controller.abort() }
+  },
+  // No limit at all: only the context by which a call inside another is known.
+  floor() {
+    return { schedule: (job) => context.run({}, job).then((result) => result), stop() {} }
   }
 }
 

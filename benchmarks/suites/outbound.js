@@ -62,7 +62,9 @@ export async function scheduling(chart) {
   ]) {
     // bottleneck takes a millisecond or more for each job, and defers its queueing to later ticks.
     const libraries = LIBRARIES.filter((library) => library !== 'bottleneck' || (jobs <= 1000 && allFit))
-    const contenders = Object.fromEntries(libraries.map((library) => [library, { library }]))
+    const contenders = Object.fromEntries(
+      [...libraries, ...(allFit ? ['floor'] : [])].map((library) => [library, { library }])
+    )
     const measure = async (worker) => {
       if (worker.name !== 'bottleneck' && jobs <= 1000) await worker.round('cost', { jobs: 20_000, allFit })
       return worker.round('cost', { jobs, allFit })
@@ -71,7 +73,7 @@ export async function scheduling(chart) {
     const label = `${allFit ? 'running' : 'queueing'} ${format(jobs)} jobs`
     const ratio = us[LIBRARIES[2]].us / us.ours.us
     chart.push([`Throttle: ${label}`, ratio])
-    costs.push([label, ...LIBRARIES.map((library) => us[library]?.us), times(ratio)])
+    costs.push([label, ...LIBRARIES.map((library) => us[library]?.us), times(ratio), us.floor?.us])
   }
-  return table(['µs of CPU per job', ...LIBRARIES, 'ratio to p-throttle'], costs)
+  return table(['µs of CPU per job', ...LIBRARIES, 'ratio to p-throttle', 'an async context alone'], costs)
 }

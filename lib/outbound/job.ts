@@ -4,6 +4,7 @@ import type { Claims } from '../engine/charge.js'
 import type { Lease } from '../engine/lease.js'
 import type { Clean } from '../options/validate.js'
 import { andThen, both, ignore } from '../support/maybe-promise.js'
+import { Timer } from '../support/timers.js'
 import type { Cost, Limits } from './limits.js'
 import { discard } from './pushback.js'
 import type { CallOptions } from './schemas.js'
@@ -32,10 +33,12 @@ export class Running {
   constructor(job: Job) {
     this.job = job
     this.parent = findRunning(() => true)
+    runningCount++
   }
 
   end(): void {
     this.isOver = true
+    if (--runningCount === 0 && !idleTimer.running) idleTimer.start(IDLE_MS)
     // Attempts that each start the next would otherwise form a chain that is never collected.
     while (this.parent?.isOver) this.parent = this.parent.parent
   }
@@ -65,7 +68,11 @@ export class Running {
   }
 }
 
+const IDLE_MS = 1000
 const running = new AsyncLocalStorage<Running>()
+let runningCount = 0
+/** Before Node 24, a storage that is in use slows every promise of the process. */
+const idleTimer = new Timer(() => runningCount === 0 && running.disable())
 
 /** The innermost such attempt that the present code is part of. */
 function findRunning(fits: (attempt: Running) => boolean): Running | undefined {
