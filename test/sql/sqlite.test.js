@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process'
 import { writeFileSync } from 'node:fs'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
 import Database from 'better-sqlite3'
 import { createLimiter, sqliteStore } from 'fastify-rate-policies/core'
@@ -55,6 +56,36 @@ await t.test("the application's own transaction on the connection is waited for,
   database.exec('ROLLBACK')
   await waiting
   t.equal((await limiter.peek('a')).used, 2)
+})
+
+await t.test('a stall of this process is no outage while other processes commit', async (t) => {
+  const { file, limiter, states } = open(t, undefined, { timeout: 300 })
+  await limiter.acquire('a')
+  const other = new Database(file).exec('BEGIN IMMEDIATE')
+  t.teardown(() => other.close())
+  const waiting = limiter.acquire('a')
+  for (let turns = 0; turns < 5; turns++) await turn()
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 350)
+  other.exec('CREATE TABLE progress (step); COMMIT; BEGIN IMMEDIATE')
+  await sleep(10)
+  other.exec('ROLLBACK')
+  await waiting
+  t.same(states, [])
+})
+
+await t.test("sweeping stays out of the application's own transaction", async (t) => {
+  const database = new Database(newFile(t))
+  t.teardown(() => database.close())
+  await sqliteStore(database).check()
+  await turn()
+  database.exec("INSERT INTO rate_limits VALUES ('old', '', 1)")
+  await sqliteStore(database, { timeout: '1m' }).check()
+  database.exec('BEGIN')
+  for (let turns = 0; turns < 10; turns++) await turn()
+  const old = database.prepare("SELECT id FROM rate_limits WHERE id = 'old'")
+  t.ok(old.get(), 'the transaction has deleted nothing')
+  database.exec('ROLLBACK')
+  await until(() => old.get() === undefined)
 })
 
 await t.test("the application's busy timeout stays as it was", async (t) => {

@@ -62,16 +62,7 @@ class SqliteTable implements Table {
   }
 
   update(ids: readonly string[], change: Change, onProgress: () => void): Promise<void> {
-    return this.#whenFree(() => {
-      this.#statement('BEGIN IMMEDIATE').run()
-      try {
-        this.#change(ids, change)
-        this.#statement('COMMIT').run()
-      } catch (error) {
-        this.#rollBack()
-        throw error
-      }
-    }, onProgress)
+    return this.#transaction(() => this.#change(ids, change), onProgress)
   }
 
   list(from: string, to: string): Promise<[string, string][]> {
@@ -86,7 +77,7 @@ class SqliteTable implements Table {
 
   sweep(limit: number): Promise<number> {
     const sql = `DELETE FROM ${this.#table} WHERE id IN (SELECT id FROM ${this.#table} WHERE expires_at <= ? LIMIT ${limit})`
-    return this.#whenFree(() => Number(this.#statement(sql).run(Date.now()).changes), ignore)
+    return this.#transaction(() => Number(this.#statement(sql).run(Date.now()).changes), ignore)
   }
 
   isMistake({ message }: Error): boolean {
@@ -105,6 +96,21 @@ class SqliteTable implements Table {
     }
   }
 
+  /** It cannot begin within a transaction of the application's, and so waits for that to end. */
+  #transaction<T>(action: () => T, onProgress: () => void): Promise<T> {
+    return this.#whenFree(() => {
+      this.#statement('BEGIN IMMEDIATE').run()
+      try {
+        const result = action()
+        this.#statement('COMMIT').run()
+        return result
+      } catch (error) {
+        this.#rollBack()
+        throw error
+      }
+    }, onProgress)
+  }
+
   #rollBack(): void {
     try {
       this.#database.exec('ROLLBACK')
@@ -116,7 +122,8 @@ class SqliteTable implements Table {
   /** Waits for another process's lock on the event loop, where SQLite's own busy timeout would block it. */
   async #whenFree<T>(action: () => T, onProgress: () => void): Promise<T> {
     const startedAt = performance.now()
-    let [version, changedAt] = ['', startedAt]
+    let knownVersion = ''
+    let changedAt = startedAt
     // The calls that come meanwhile form the next batch.
     await new Promise(setImmediate)
     for (;;) {
@@ -125,11 +132,14 @@ class SqliteTable implements Table {
         this.#database.exec('PRAGMA busy_timeout = 0')
         return action()
       } catch (error) {
-        if (!BUSY.test((error as Error).message) || performance.now() - changedAt > this.#timeoutMs) throw error
-        if (version !== this.#dataVersion()) {
-          ;[version, changedAt] = [this.#dataVersion(), performance.now()]
+        if (!BUSY.test((error as Error).message)) throw error
+        const version = this.#dataVersion()
+        if (version !== knownVersion) {
+          knownVersion = version
+          changedAt = performance.now()
           onProgress()
         }
+        if (performance.now() - changedAt > this.#timeoutMs) throw error
       } finally {
         this.#database.exec(`PRAGMA busy_timeout = ${busyTimeout}`)
       }
