@@ -100,6 +100,81 @@ await t.test('a pool with no free connection is an outage, and the call is charg
   t.equal((await limiter.peek('a')).used, 2)
 })
 
+await t.test("a commit that a crash lost is not mistaken for a later transaction's", async (t) => {
+  const own = await realPostgres(t)
+  let isDoomed = false
+  const doomed = poolWith(t, { port: own.server.port }).on('connect', (client) => {
+    const query = client.query.bind(client)
+    client.query = async (config) => {
+      if (isDoomed && /^INSERT.*api:/s.test(config.text)) {
+        isDoomed = false
+        await own.server.crash()
+        await own.server.restart()
+        for (let used = 0; used < 20; used++) await own.pool.query('SELECT txid_current()')
+      }
+      return query(config)
+    }
+  })
+  const limiter = limiterOn(t, doomed)
+  await limiter.acquire('a')
+  isDoomed = true
+  await limiter.acquire('a')
+  await until(() => limiter.states.at(-1) !== 'down')
+  t.equal((await limiter.peek('a')).used, 2)
+})
+
+await t.test('a commit whose answer a crash lost is charged once', async (t) => {
+  const own = await realPostgres(t)
+  let isDoomed = true
+  const doomed = poolWith(t, { port: own.server.port }).on('connect', (client) => {
+    const query = client.query.bind(client)
+    client.query = async (config) => {
+      const answer = await query(config)
+      if (!isDoomed || !/^INSERT.*api:/s.test(config.text)) return answer
+      isDoomed = false
+      await own.server.crash()
+      await own.server.restart()
+      throw new Error('Connection terminated unexpectedly')
+    }
+  })
+  const limiter = limiterOn(t, doomed)
+  await limiter.acquire('a')
+  await until(() => limiter.states.at(-1) !== 'down')
+  t.equal((await limiter.peek('a')).used, 1)
+})
+
+await t.test('a connection that never opens does not keep the store down', async (t) => {
+  let isSilent = true
+  const silentAtFirst = { totalCount: 0, connect: () => (isSilent ? new Promise(() => {}) : pool.connect()) }
+  const limiter = limiterOn(t, silentAtFirst, { timeout: 200 })
+  await limiter.acquire('a')
+  isSilent = false
+  await until(() => limiter.states.at(-1) === 'up')
+  await t.resolves(limiter.override({ max: 1 }))
+})
+
+await t.test('a connection that comes too late returns to the pool', async (t) => {
+  const own = poolWith(t, { max: 1 })
+  const taken = await own.connect()
+  await t.rejects(postgresStore(own, { table: newTable(), timeout: 10 }).board.reports(), /no connection/)
+  taken.release()
+  await until(() => own.idleCount === 1)
+})
+
+await t.test('a table that stays locked does not use up the connections of the server', async (t) => {
+  const table = newTable()
+  const limiter = limiterOn(t, poolWith(t, { application_name: table }), { table, timeout: 30 })
+  await until(async () => (await limiter.overrides().catch(() => {})) !== undefined)
+  const migration = await pool.connect()
+  await migration.query(`BEGIN; LOCK TABLE ${table}`)
+  await limiter.acquire('a')
+  for (let tries = 0; tries < 6; tries++) await limiter.override({ max: 1 }).catch(() => {})
+  const waiting = `SELECT FROM pg_stat_activity WHERE application_name = '${table}' AND wait_event_type = 'Lock'`
+  const { rowCount } = await pool.query(waiting)
+  migration.release(true)
+  t.ok(rowCount <= 3, `${rowCount}`)
+})
+
 await t.test('a process that freezes in a transaction loses its locks', async (t) => {
   const table = newTable()
   const replica = await startReplica(t, server.url, { table, timeout: '1s' })

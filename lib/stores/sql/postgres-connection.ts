@@ -1,5 +1,5 @@
 import { ignore } from '../../support/maybe-promise.js'
-import { within } from '../../support/timers.js'
+import { Timer, within } from '../../support/timers.js'
 
 interface PostgresClient {
   query(config: { text: string; rowMode: 'array' }): Promise<unknown>
@@ -26,7 +26,7 @@ export async function withConnection<T>(
   patienceMs: number,
   work: (query: Query) => Promise<T>
 ): Promise<T> {
-  const client = await pool.connect()
+  const client = await connect(pool, patienceMs)
   const query: Query = async (text) => {
     const answer = await within(patienceMs, client.query({ text, rowMode: 'array' }))
     if (answer === undefined) throw new Error(`no answer within ${patienceMs} ms`)
@@ -43,4 +43,16 @@ export async function withConnection<T>(
     client.release(true)
     throw error
   }
+}
+
+/** By default a pool waits for ever. The timer keeps no process alive, as a pool that has ended never answers. */
+function connect(pool: PostgresPool, patienceMs: number): Promise<PostgresClient> {
+  return new Promise((resolve, reject) => {
+    const connecting = pool.connect()
+    const deadline = new Timer(() => {
+      reject(new Error(`no connection within ${patienceMs} ms`))
+      connecting.then((late) => late.release(), ignore)
+    }).start(patienceMs)
+    connecting.then(resolve, reject).then(() => deadline.stop())
+  })
 }

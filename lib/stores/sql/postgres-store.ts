@@ -1,20 +1,17 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { InvalidClient } from '../../options/errors.js'
 import * as schemas from '../../options/schemas.js'
 import { validate } from '../../options/validate.js'
-import { ignore } from '../../support/maybe-promise.js'
 import type { Store } from '../store.js'
+import { type Commit, hasCommitted, SERVER_START } from './postgres-commit.js'
 import { type PostgresPool, type Query, withConnection } from './postgres-connection.js'
 import { DEFAULT_TABLE, DEFAULT_TIMEOUT_MS, sqlStore } from './sql-store.js'
-import { type Change, CommitUnknown, quoted, type Table } from './table.js'
+import { type Change, quoted, type Table } from './table.js'
 
 const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
 /** Advisory locks need no row. Their number is bounded, as Postgres keeps them in a table of fixed size. */
 const LOCKS = 1024
 /** Credentials, a missing database or schema, rights, a read-only server, and a table of another shape. */
 const MISTAKES = /^(28...|3D000|3F000|42501|25006|42703|42P10)$/
-const COMMIT_CHECKS = 300
-const COMMIT_CHECK_MS = 200
 
 /** Counters in Postgres, shared by every process with the same table. The pool stays yours to close. */
 export function postgresStore(pool: PostgresPool, options: schemas.SqlStoreOptions = {}): Store {
@@ -38,12 +35,15 @@ class PostgresTable implements Table {
   readonly #name: string
   readonly #table: string
   readonly #timeoutMs: number
+  /** The server must give up before we do: while it waits for a lock, it does not notice a closed connection. */
+  readonly #limitLockWait: string
 
   constructor(pool: PostgresPool, name: string, timeoutMs: number) {
     this.#pool = pool
     this.#name = name
     this.#table = quoted(name)
     this.#timeoutMs = Math.min(Math.ceil(timeoutMs), 1e8)
+    this.#limitLockWait = `SET LOCAL lock_timeout = ${5 * this.#timeoutMs}`
   }
 
   prepare(): Promise<void> {
@@ -51,43 +51,46 @@ class PostgresTable implements Table {
     return this.#connect(async (query) => {
       // A role that may not create tables is refused even "if not exists".
       if ((await query(`SELECT to_regclass('${table}')::text`))[0]![0] !== null) return
-      await query(`SELECT pg_advisory_xact_lock(hashtext('fastify-rate-policies'), 0);
+      await query(`${this.#limitLockWait}; SELECT pg_advisory_xact_lock(hashtext('fastify-rate-policies'), 0);
         CREATE TABLE IF NOT EXISTS ${table} (id text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at bigint NOT NULL);
         CREATE INDEX IF NOT EXISTS ${quoted(`${this.#name.replace(/.*\./, '')}_expiry`)} ON ${table} (expires_at)`)
     })
   }
 
   async update(ids: readonly string[], change: Change, onProgress: () => void): Promise<void> {
-    let committing: string | undefined
+    let commit: Commit | undefined
     try {
       await this.#connect(async (query) => {
-        const [now, transaction, found] = (await query(this.#lockAndRead(ids)))[0] as string[]
+        const [now, transaction, serverStart, found] = (await query(this.#lockAndRead(ids)))[0] as string[]
         onProgress()
         const rows = change(new Map(Object.entries(JSON.parse(found ?? '{}') as Record<string, string>)), Number(now))
         if (rows.length === 0) return void (await query('ROLLBACK'))
-        committing = transaction
+        commit = {
+          transaction: transaction!,
+          serverStart: serverStart!,
+          table: this.#table,
+          ids: rows.map(({ id }) => id)
+        }
         await query(`INSERT INTO ${this.#table} (id, value, expires_at)
           VALUES ${rows.map(({ id, value, expiresAt }) => `('${id}','${value}',${expiresAt})`)}
           ON CONFLICT (id) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at; COMMIT`)
       })
     } catch (error) {
-      if (committing === undefined || !(await this.#hasCommitted(committing))) throw error
+      if (commit === undefined || !(await hasCommitted(commit, this.#pool, this.#query))) throw error
     }
   }
 
   list(from: string, to: string): Promise<[string, string][]> {
-    return this.#connect((query) => query(`SELECT id, value ${this.#live(from, to)}`)) as Promise<[string, string][]>
+    return this.#query(`SELECT id, value ${this.#live(from, to)}`) as Promise<[string, string][]>
   }
 
   async count(from: string, to: string): Promise<number> {
-    return Number((await this.#connect((query) => query(`SELECT count(*)::text ${this.#live(from, to)}`)))[0]![0])
+    return Number((await this.#query(`SELECT count(*)::text ${this.#live(from, to)}`))[0]![0])
   }
 
   async sweep(limit: number): Promise<number> {
     const expired = `SELECT id FROM ${this.#table} WHERE expires_at <= (SELECT ${NOW}) ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED`
-    return (
-      await this.#connect((query) => query(`DELETE FROM ${this.#table} WHERE id = ANY(ARRAY(${expired})) RETURNING 1`))
-    ).length
+    return (await this.#query(`DELETE FROM ${this.#table} WHERE id = ANY(ARRAY(${expired})) RETURNING 1`)).length
   }
 
   isMistake({ code = '', message }: Error & { code?: string }): boolean {
@@ -100,25 +103,18 @@ class PostgresTable implements Table {
     const lock = (number: number | string): string =>
       `pg_advisory_xact_lock('${this.#table}'::regclass::int, ${number})`
     return `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${this.#timeoutMs};
+      ${this.#limitLockWait};
       SELECT ${locks.length === 1 ? lock(locks[0]!) : `count(${lock('n')}) FROM unnest('{${locks}}'::int[]) n`};
-      SELECT ${NOW}::text, txid_current()::text, json_object_agg(id, value)::text FROM ${this.#table} WHERE id IN ('${ids.join("','")}')`
-  }
-
-  /** The answer to a commit was lost, or was an error. Guessing would charge twice, or not at all. */
-  async #hasCommitted(transaction: string): Promise<boolean> {
-    for (let check = 0; check < COMMIT_CHECKS && !this.#pool.ending; check++) {
-      const status = (
-        await this.#connect((query) => query(`SELECT txid_status(${transaction})`)).catch(ignore)
-      )?.[0]?.[0]
-      if (status === 'committed' || status === 'aborted') return status === 'committed'
-      await sleep(Math.min(2 ** check, COMMIT_CHECK_MS), undefined, { ref: false })
-    }
-    throw new CommitUnknown('the answer to a commit was lost')
+      SELECT ${NOW}::text, txid_current()::text, ${SERVER_START}, json_object_agg(id, value)::text
+      FROM ${this.#table} WHERE id IN ('${ids.join("','")}')`
   }
 
   #live(from: string, to: string): string {
     return `FROM ${this.#table} WHERE id >= '${from}' AND id < '${to}' AND expires_at > (SELECT ${NOW})`
   }
+
+  /** One statement, in a transaction of its own. */
+  readonly #query: Query = (statement) => this.#connect((query) => query(`${this.#limitLockWait}; ${statement}`))
 
   #connect<T>(work: (query: Query) => Promise<T>): Promise<T> {
     return withConnection(this.#pool, 10 * this.#timeoutMs, work)
