@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter, postgresStore } from 'fastify-rate-policies/core'
 import { Client, Pool } from 'pg'
 import t from 'tap'
@@ -173,6 +174,41 @@ await t.test('a table that stays locked does not use up the connections of the s
   const { rowCount } = await pool.query(waiting)
   migration.release(true)
   t.ok(rowCount <= 3, `${rowCount}`)
+})
+
+await t.test('a late block does not overtake the unblock that follows it', async (t) => {
+  const delays = []
+  const slow = { totalCount: 0, connect: () => Promise.resolve(delays.shift()).then(() => pool.connect()) }
+  const limiter = limiterOn(t, slow, { timeout: 500 })
+  await limiter.acquire('a')
+  await sleep(50)
+  const delay = sleep(2000)
+  delays.push(delay)
+  await t.rejects(limiter.block('a', '1h'), { code: 'FST_RATE_STORE_UNAVAILABLE' })
+  await until(() => limiter.states.at(-1) === 'up')
+  await limiter.unblock('a')
+  await delay.then(() => sleep(50))
+  t.ok((await limiter.acquire('a')).allowed)
+})
+
+await t.test('a stall of this process in a transaction is no outage', async (t) => {
+  let stallMs = 0
+  const stalling = poolWith(t).on('connect', (client) => {
+    const query = client.query.bind(client)
+    client.query = (config) => {
+      const answer = query(config)
+      if (stallMs > 0 && /BEGIN.*api:/s.test(config.text)) {
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, stallMs)
+        stallMs = 0
+      }
+      return answer
+    }
+  })
+  const limiter = limiterOn(t, stalling, { timeout: 500 })
+  await limiter.acquire('a')
+  stallMs = 800
+  await limiter.acquire('a')
+  t.same([(await limiter.peek('a')).used, limiter.states], [2, []])
 })
 
 await t.test('a process that freezes in a transaction loses its locks', async (t) => {

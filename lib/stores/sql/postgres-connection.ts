@@ -4,8 +4,8 @@ import { Timer, within } from '../../support/timers.js'
 interface PostgresClient {
   query(config: { text: string; rowMode: 'array' }): Promise<unknown>
   release(destroy?: boolean): void
-  on(event: 'error', listener: () => void): unknown
-  off(event: 'error', listener: () => void): unknown
+  on(event: 'error', listener: (error: Error) => void): unknown
+  off(event: 'error', listener: (error: Error) => void): unknown
 }
 
 /** The part of a `Pool` of pg that we use. */
@@ -32,16 +32,20 @@ export async function withConnection<T>(
     if (answer === undefined) throw new Error(`no answer within ${patienceMs} ms`)
     return ([answer].flat().at(-1) as { rows: Rows }).rows
   }
-  // The query fails too. Without a listener, the event would end the process.
-  client.on('error', ignore)
+  // Without a listener, the event would end the process. The next query fails too, but does not say why.
+  let cause: Error | undefined
+  const onError = (error: Error): void => {
+    cause ??= error
+  }
+  client.on('error', onError)
   try {
     const result = await work(query)
-    client.off('error', ignore)
+    client.off('error', onError)
     client.release()
     return result
   } catch (error) {
     client.release(true)
-    throw error
+    throw (error as { code?: string }).code === undefined ? (cause ?? error) : error
   }
 }
 

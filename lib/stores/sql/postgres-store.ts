@@ -12,6 +12,7 @@ const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
 const LOCKS = 1024
 /** Credentials, a missing database or schema, rights, a read-only server, and a table of another shape. */
 const MISTAKES = /^(28...|3D000|3F000|42501|25006|42703|42P10)$/
+const IDLE_TOO_LONG = '25P03'
 
 /** Counters in Postgres, shared by every process with the same table. The pool stays yours to close. */
 export function postgresStore(pool: PostgresPool, options: schemas.SqlStoreOptions = {}): Store {
@@ -58,6 +59,33 @@ class PostgresTable implements Table {
   }
 
   async update(ids: readonly string[], change: Change, onProgress: () => void): Promise<void> {
+    try {
+      await this.#transaction(ids, change, onProgress)
+    } catch (error) {
+      // Our own event loop stalled, and Postgres rolled the transaction back. That is no outage.
+      if ((error as { code?: string }).code !== IDLE_TOO_LONG) throw error
+      await this.#transaction(ids, change, onProgress)
+    }
+  }
+
+  list(from: string, to: string): Promise<[string, string][]> {
+    return this.#query(`SELECT id, value ${this.#live(from, to)}`) as Promise<[string, string][]>
+  }
+
+  async count(from: string, to: string): Promise<number> {
+    return Number((await this.#query(`SELECT count(*)::text ${this.#live(from, to)}`))[0]![0])
+  }
+
+  async sweep(limit: number): Promise<number> {
+    const expired = `SELECT id FROM ${this.#table} WHERE expires_at <= (SELECT ${NOW}) ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED`
+    return (await this.#query(`DELETE FROM ${this.#table} WHERE id = ANY(ARRAY(${expired})) RETURNING 1`)).length
+  }
+
+  isMistake({ code = '', message }: Error & { code?: string }): boolean {
+    return MISTAKES.test(code) || /password|no such (database|user)|support SSL|after calling end/i.test(message)
+  }
+
+  async #transaction(ids: readonly string[], change: Change, onProgress: () => void): Promise<void> {
     let commit: Commit | undefined
     try {
       await this.#connect(async (query) => {
@@ -78,23 +106,6 @@ class PostgresTable implements Table {
     } catch (error) {
       if (commit === undefined || !(await hasCommitted(commit, this.#pool, this.#query))) throw error
     }
-  }
-
-  list(from: string, to: string): Promise<[string, string][]> {
-    return this.#query(`SELECT id, value ${this.#live(from, to)}`) as Promise<[string, string][]>
-  }
-
-  async count(from: string, to: string): Promise<number> {
-    return Number((await this.#query(`SELECT count(*)::text ${this.#live(from, to)}`))[0]![0])
-  }
-
-  async sweep(limit: number): Promise<number> {
-    const expired = `SELECT id FROM ${this.#table} WHERE expires_at <= (SELECT ${NOW}) ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED`
-    return (await this.#query(`DELETE FROM ${this.#table} WHERE id = ANY(ARRAY(${expired})) RETURNING 1`)).length
-  }
-
-  isMistake({ code = '', message }: Error & { code?: string }): boolean {
-    return MISTAKES.test(code) || /password|no such (database|user)|support SSL|after calling end/i.test(message)
   }
 
   /** Locks are taken in order, so batches cannot deadlock. A process that freezes with them loses its connection. */

@@ -2,6 +2,7 @@ import { decide } from '../../algorithms/decide.js'
 import { type Operation, partitionOf, type Result } from '../../algorithms/operation.js'
 import type { State } from '../../algorithms/state.js'
 import type { RemoteStoreOptions } from '../../options/schemas.js'
+import { ignore } from '../../support/maybe-promise.js'
 import type { BatchContext } from '../remote/backend.js'
 import { remoteStore } from '../remote/remote-store.js'
 import type { Store } from '../store.js'
@@ -18,14 +19,19 @@ const BATCH_SIZE = 512
 
 export function sqlStore(table: Table, options: RemoteStoreOptions): Store {
   const checked = new CheckedTable(table)
-  const run = (operations: readonly Operation[], context: BatchContext): Promise<Result[][]> =>
-    checked.use((ready) => runBatch(ready, operations, context))
+  let lastBatch: Promise<unknown> = Promise.resolve()
+  const run = (operations: readonly Operation[], context: BatchContext): Promise<Result[][]> => {
+    // An outage must not end while a late batch can still commit, or newer batches would overtake it.
+    if (operations.length === 0) return lastBatch.then(() => checked.use(probe)).then(() => [])
+    const batch = checked.use((ready) => runBatch(ready, operations, context))
+    lastBatch = batch.then(ignore, ignore)
+    return batch
+  }
   const didNotRun = (error: Error): boolean => !(error instanceof CommitUnknown)
   return remoteStore({ run, didNotRun, board: new SqlBoard(checked), batchSize: BATCH_SIZE }, options)
 }
 
 async function runBatch(table: Table, operations: readonly Operation[], context: BatchContext): Promise<Result[][]> {
-  if (operations.length === 0) return probe(table).then(() => [])
   let results: Result[][] = []
   const idOf = new Map<string, string>()
   for (const { claims } of operations) {
