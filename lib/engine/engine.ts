@@ -70,10 +70,11 @@ export class Engine {
     while (this.#unanswered.size > 0) await Promise.all(this.#unanswered)
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     for (const path of this.#paths.splice(0)) this.control.unregister(path)
     this.events.emit('closed')
-    return this.flush()
+    await this.flush()
+    await this.store.flush?.()
   }
 
   #askLater<T>(

@@ -43,7 +43,7 @@ export interface PolicyStats {
 }
 
 const NO_STORE =
-  'This process is a cluster worker, so without a store each worker would admit the whole limit. Pass store: sqliteStore(database) or redisStore(client), or memoryStore() to count per process on purpose'
+  'This process is a cluster worker, so without a store each worker would admit the whole limit. Pass store: sqliteStore(database), postgresStore(pool) or redisStore(client), or memoryStore() to count per process on purpose'
 const DEFAULT_MAX_HOLD_MS = 300_000
 const DEFAULT_MAX_WAIT_MS = 30_000
 const OUTCOME_QUEUE: NonNullable<PolicySpec['queue']> = { limit: 10_000, maxWait: 3000 }

@@ -24,6 +24,8 @@ export interface Store {
   watch(listener: (event: StoreEvent) => void): Unsubscribe
   /** Rejects if the store is set up in a way that can never work. */
   check?(): Promise<void>
+  /** One of its users is closing, so it sends what it has held back. It never rejects. */
+  flush?(): Promise<void>
   /** Callers are waiting for this partition, so it must not be dropped to make room. */
   pin?(claim: Claim): Unsubscribe
   /** For overrides and top callers. */

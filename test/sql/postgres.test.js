@@ -229,6 +229,27 @@ await t.test("a role that may not create tables works after the manual's SQL", a
   t.match([await limiter.acquire('a'), await limiter.acquire('a')], [{ allowed: true }, { allowed: false }])
 })
 
+for (const columns of [
+  'value text, expires_at integer',
+  'value text, expires_at timestamptz',
+  'value jsonb, expires_at bigint'
+]) {
+  await t.test(`a table with ${columns} is a coded error`, async (t) => {
+    const table = newTable()
+    await pool.query(`CREATE TABLE ${table} (id text PRIMARY KEY, ${columns})`)
+    await t.rejects(limiterOn(t, pool, { table }).acquire('a'), { code: 'FST_RATE_STORE_MISCONFIGURED' })
+  })
+}
+
+await t.test('a role that may not delete is a coded error', async (t) => {
+  const table = newTable()
+  await limiterOn(t, pool, { table }).acquire('a')
+  await pool.query(`CREATE ROLE keeper LOGIN; GRANT SELECT, INSERT, UPDATE ON ${table} TO keeper`)
+  await t.rejects(limiterOn(t, poolWith(t, { user: 'keeper' }), { table }).acquire('a'), {
+    message: /permission denied/
+  })
+})
+
 await t.test('a table may be in another schema', async (t) => {
   await pool.query('CREATE SCHEMA other')
   await limiterOn(t, pool, { table: 'Other.Limits' }).acquire('a')

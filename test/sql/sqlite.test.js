@@ -47,6 +47,28 @@ await t.test('a lock that stays is an outage, after which the call is charged on
   t.equal((await limiter.peek('a')).used, 2)
 })
 
+await t.test('closing just after an outage saves what a calendar quota served in it', async (t) => {
+  const { file, limiter } = open(t, undefined, { timeout: 300 })
+  await limiter.acquire('a')
+  const unlock = lock(t, file)
+  await limiter.acquire('a')
+  unlock()
+  await limiter.close()
+  t.equal((await open(t, file).limiter.peek('a')).used, 2)
+})
+
+await t.test('closing during an outage warns of what is not saved', async (t) => {
+  const { file, limiter } = open(t, undefined, { timeout: 100 })
+  await limiter.acquire('a')
+  lock(t, file)
+  await limiter.acquire('a')
+  const codes = []
+  process.on('warning', ({ code }) => codes.push(code))
+  await limiter.close()
+  await turn()
+  t.ok(codes.includes('FST_RATE_USAGE_UNSAVED'))
+})
+
 await t.test("the application's own transaction on the connection is waited for, and left whole", async (t) => {
   const { database, limiter } = open(t, undefined, { timeout: '1m' })
   await limiter.acquire('a')
@@ -128,6 +150,7 @@ await t.test('node:sqlite passes the conformance checks', async (t) => {
 
 for (const [name, options, outcome] of [
   ['no store stops start-up', 'max: 1, timeWindow: 1000', /FST_RATE_INVALID_SETUP.*sqliteStore/],
+  ['a database with no file stops start-up', 'max: 1, timeWindow: 1000, store: sqliteStore(new Database())', /no file/],
   ['memoryStore() starts', 'max: 1, timeWindow: 1000, store: memoryStore()', /ready/],
   ['an adaptive policy needs no store', "global: { algorithm: 'adaptive' }", /ready/]
 ]) {
@@ -137,7 +160,8 @@ for (const [name, options, outcome] of [
       program,
       `import cluster from 'node:cluster'
       import Fastify from '${new URL('../../node_modules/fastify/fastify.js', import.meta.url)}'
-      import plugin, { memoryStore } from '${new URL('../../dist/index.js', import.meta.url)}'
+      import Database from '${new URL('../../node_modules/better-sqlite3/lib/index.js', import.meta.url)}'
+      import plugin, { memoryStore, sqliteStore } from '${new URL('../../dist/index.js', import.meta.url)}'
       if (cluster.isPrimary) cluster.fork()
       else {
         console.log(await Fastify().register(plugin, { ${options} }).ready().then(() => 'ready', (error) => error.code + error.message))

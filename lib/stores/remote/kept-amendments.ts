@@ -17,6 +17,10 @@ export class KeptAmendments {
   /** What calendar quotas have served, added up by partition. */
   readonly #debts = new Map<string, { claim: Claim; permits: number; periodEnd: number }>()
 
+  get debtorCount(): number {
+    return this.#debts.size
+  }
+
   /** An operator's command is not kept, as it fails and will be given again. It only undoes what is kept. */
   add(operation: Operation): void {
     if (isQuestion(operation) || operation.kind === 'renew' || operation.kind === 'forgive') return

@@ -77,6 +77,14 @@ export class RemoteStore implements Store {
     }
   }
 
+  async flush(): Promise<void> {
+    const counts = await Promise.all(this.#shards.map((shard) => shard.payDebts()))
+    const debtors = counts.reduce((sum: number, count = 0) => sum + count, 0)
+    if (debtors === 0) return
+    const message = `The store is down, and has not heard what calendar quotas served to ${debtors} caller(s) meanwhile. That is lost if this process exits before it is back`
+    process.emitWarning(message, { code: 'FST_RATE_USAGE_UNSAVED' })
+  }
+
   #runOnShards(operation: Operation): Promise<readonly Result[]> {
     const { claims } = operation
     const { batchSize = DEFAULT_BATCH_SIZE } = this.#backend

@@ -1,7 +1,7 @@
 import { type Claim, isGranted, type Operation, type Result, resultCount, undo } from '../../algorithms/operation.js'
 import { StoreMisconfigured, StoreUnavailable } from '../../options/errors.js'
 import { ignore } from '../../support/maybe-promise.js'
-import { LoopClock, monotonicMs, Timer } from '../../support/timers.js'
+import { LoopClock, monotonicMs, Timer, within } from '../../support/timers.js'
 import type { Backend, BatchContext } from './backend.js'
 import { type Batch, Batches, type Job } from './batches.js'
 import { KeptAmendments } from './kept-amendments.js'
@@ -31,6 +31,8 @@ export class Shard {
   readonly #kept = new KeptAmendments()
   /** The way to a server that refuses only writes. */
   #reader: Shard | undefined
+  /** Settles when what was kept has been answered. */
+  #paid: Promise<void> | undefined
   #refusesWrites = false
   #heardAt = 0
   /** The last batch had several jobs, so the next job is unlikely to come alone. */
@@ -72,6 +74,13 @@ export class Shard {
   owe(claim: Claim, permits: number): void {
     this.#kept.owe(claim, permits)
     if (this.outage === undefined) this.#sendKept()
+  }
+
+  /** Tries at once to end an outage in which calendar quotas were served. Resolves with how many callers still owe. */
+  async payDebts(): Promise<number> {
+    if (this.#kept.debtorCount > 0 && this.#isReady) await within(this.#timeoutMs, this.#sendProbe())
+    await this.#paid
+    return this.#kept.debtorCount
   }
 
   /** In an outage: the server is there, and may still say what other processes have counted. */
@@ -194,7 +203,10 @@ export class Shard {
   }
 
   #sendKept(): void {
-    for (const amendment of this.#kept.takeAll()) this.send(amendment)
+    const send = (operation: Operation): Promise<unknown> =>
+      new Promise((resolve) => this.submit({ operation, resolve, reject: resolve }))
+    const sent = this.#kept.takeAll().map(send)
+    if (sent.length > 0) this.#paid = Promise.all([this.#paid, ...sent]).then(ignore)
   }
 
   #probe(): void {

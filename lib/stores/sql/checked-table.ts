@@ -3,7 +3,8 @@ import { ignore, type MaybePromise } from '../../support/maybe-promise.js'
 import { monotonicMs } from '../../support/timers.js'
 import type { Table } from './table.js'
 
-const PROBE = { id: '{probe}', value: '', expiresAt: 0 }
+/** It fits no column of the wrong type, and has long expired. */
+const PROBE = { id: '{probe}', value: '', expiresAt: 2 ** 32 }
 const SWEEP_MS = 10_000
 /** More than a batch can add, so that sweeping keeps up with any flood. */
 const ROWS_PER_SWEEP = 1000
@@ -39,10 +40,12 @@ export class CheckedTable {
     }
   }
 
-  /** One write shows that the set-up is right, so that later errors are outages. */
+  /** One write and one delete show that the set-up is right, so that later errors are outages. */
   async #prepare(): Promise<void> {
     await this.#table.prepare()
-    if (!this.#hasWorked) await probe(this.#table)
+    if (this.#hasWorked) return
+    await probe(this.#table)
+    await this.#table.sweep(0)
     this.#hasWorked = true
   }
 

@@ -11,7 +11,7 @@ const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
 /** Advisory locks need no row. Their number is bounded, as Postgres keeps them in a table of fixed size. */
 const LOCKS = 1024
 /** Credentials, a missing database or schema, rights, a read-only server, and a table of another shape. */
-const MISTAKES = /^(28...|3D000|3F000|42501|25006|42703|42P10)$/
+const MISTAKES = /^(28...|3D000|3F000|42501|25006|42703|42P10|42804|42883|22003|22P02)$/
 const IDLE_TOO_LONG = '25P03'
 
 /** Counters in Postgres, shared by every process with the same table. The pool stays yours to close. */

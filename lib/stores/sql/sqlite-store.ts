@@ -1,3 +1,4 @@
+import cluster from 'node:cluster'
 import { InvalidClient } from '../../options/errors.js'
 import * as schemas from '../../options/schemas.js'
 import { validate } from '../../options/validate.js'
@@ -21,7 +22,8 @@ export interface SqliteDatabase {
 type Runner = { [Method in keyof Statement]: (...values: (string | number)[]) => ReturnType<Statement[Method]> }
 
 const BUSY = /is locked|within a transaction|connection is busy/
-const MISTAKE = /readonly|not a database|not open|unable to open|no such column|has no column|unknown database/
+const MISTAKE =
+  /readonly|not a database|not open|unable to open|no such column|has no column|unknown database|reserved|has no file/
 /** Another process's transaction is usually over sooner than a timer fires. */
 const SPIN_MS = 2
 
@@ -58,7 +60,12 @@ class SqliteTable implements Table {
     const sql = `PRAGMA journal_mode = WAL;
       CREATE TABLE IF NOT EXISTS ${this.#table} (id TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at INTEGER NOT NULL) WITHOUT ROWID;
       CREATE INDEX IF NOT EXISTS ${quoted(`${this.#name}_expiry`)} ON ${quoted(this.#name.replace(/.*\./, ''))} (expires_at)`
-    return this.#whenFree(() => void this.#database.exec(sql), ignore)
+    return this.#whenFree(() => {
+      if (cluster.isWorker && this.#valueOf('SELECT max(file) FROM pragma_database_list') === '') {
+        throw new Error('the database has no file, so each cluster worker would count alone')
+      }
+      this.#database.exec(sql)
+    }, ignore)
   }
 
   update(ids: readonly string[], change: Change, onProgress: () => void): Promise<void> {
