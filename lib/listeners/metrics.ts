@@ -1,5 +1,5 @@
 import type { Engine } from '../engine/engine.js'
-import type { QueueStatus, Tallies } from '../engine/events.js'
+import type { QueueStatus, Reason, Tallies } from '../engine/events.js'
 import type { Store } from '../stores/store.js'
 
 type Attributes = Record<string, string>
@@ -35,6 +35,9 @@ interface Source {
   isStoreDown: boolean
 }
 
+/** The tallies that only ever rise. */
+type Totals = Pick<Tallies, 'name' | 'isShadow' | 'allowed' | 'refusals' | 'shadowRefused'>
+
 const metricsOf = new WeakMap<Meter, Metrics>()
 
 export function reportMetrics(meter: Meter, engine: Engine): void {
@@ -49,17 +52,23 @@ export function reportMetrics(meter: Meter, engine: Engine): void {
 class Metrics {
   readonly #meter: Meter
   readonly #sources = new Set<Source>()
+  /** The totals of engines that have closed, by policy. Without them, a counter would fall at each close. */
+  readonly #closedTotals = new Map<string, Totals>()
   #storeErrors = 0
+  /** Undefined until a store has reported any number. */
+  #evictions: number | undefined
+  /** How many of each store's evictions are in that sum. A store may serve several engines, and outlive them. */
+  readonly #countedEvictions = new WeakMap<Store, number>()
 
   constructor(meter: Meter) {
     this.#meter = meter
     this.#observe('total', 'requests', 'Requests by policy and result', (observe) => {
-      for (const { name: policy, allowed, refusals } of this.#policies) {
+      for (const { name: policy, allowed, refusals } of this.#totals) {
         for (const [result, count] of Object.entries({ allowed, ...refusals })) observe(count, { policy, result })
       }
     })
     this.#observe('total', 'shadow_refusals', 'Requests that a shadow policy would have refused', (observe) => {
-      for (const each of this.#policies)
+      for (const each of this.#totals)
         if (each.isShadow || each.shadowRefused > 0) observe(each.shadowRefused, { policy: each.name })
     })
     this.#observe('level', 'active_leases', 'Concurrency leases that are held', (observe) => {
@@ -81,7 +90,8 @@ class Metrics {
       for (const store of this.#stores) if (store.stats) observe(store.stats().keys)
     })
     this.#observe('total', 'store.evictions', 'Keys dropped at the cap', (observe) => {
-      for (const store of this.#stores) if (store.stats) observe(store.stats().evicted)
+      for (const store of this.#stores) this.#countEvictions(store)
+      if (this.#evictions !== undefined) observe(this.#evictions)
     })
   }
 
@@ -107,9 +117,11 @@ class Metrics {
     events.on('paused', (throttle, ms) => recordPause(ms, { throttle }))
     events.on('storeAnswered', (ms) => recordStore(ms))
     events.on('storeFailed', () => this.#storeErrors++)
-    events.on('closed', () => {
+    events.once('closed', () => {
       stopWatching()
       this.#sources.delete(source)
+      for (const policy of source.policies) this.#keepTotals(policy)
+      this.#countEvictions(store)
     })
   }
 
@@ -117,8 +129,35 @@ class Metrics {
     return [...this.#sources].flatMap(({ policies }) => policies)
   }
 
+  get #totals(): Totals[] {
+    return [...this.#policies, ...this.#closedTotals.values()]
+  }
+
   get #stores(): Set<Store> {
     return new Set([...this.#sources].map(({ store }) => store))
+  }
+
+  /** Copies the numbers, as the policy itself would keep its engine and its store alive. */
+  #keepTotals(policy: Totals): void {
+    const earlier = this.#closedTotals.get(policy.name)
+    const refusals = { ...earlier?.refusals }
+    for (const [reason, count] of Object.entries(policy.refusals) as [Reason, number][]) {
+      refusals[reason] = (refusals[reason] ?? 0) + count
+    }
+    this.#closedTotals.set(policy.name, {
+      name: policy.name,
+      isShadow: earlier?.isShadow || policy.isShadow,
+      allowed: (earlier?.allowed ?? 0) + policy.allowed,
+      shadowRefused: (earlier?.shadowRefused ?? 0) + policy.shadowRefused,
+      refusals
+    })
+  }
+
+  #countEvictions(store: Store): void {
+    if (store.stats === undefined) return
+    const { evicted } = store.stats()
+    this.#evictions = (this.#evictions ?? 0) + evicted - (this.#countedEvictions.get(store) ?? 0)
+    this.#countedEvictions.set(store, evicted)
   }
 
   /** Returns the function that records milliseconds in it. */
