@@ -2,6 +2,7 @@
 import type { Holder } from './operation.js'
 import type { State } from './state.js'
 
+// An entry of `state.holds` is the holder's id, and then these two.
 const PERMITS = 1
 const END = 2
 const ENTRY_SIZE = 3
@@ -47,7 +48,7 @@ export function lapse(state: State, now: number): number {
   return before - state.held
 }
 
-/** Permits that are held under no name never lapse. */
+/** When the last hold lapses. Infinity if some permits have no named holder, as those never lapse. */
 export function lastEnd({ held, holds }: State): number {
   if (holds === undefined) return Infinity
   let last = 0

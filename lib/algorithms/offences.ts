@@ -2,6 +2,7 @@
 import type { Claim } from './operation.js'
 import type { State } from './state.js'
 
+// Positions in `state.offences`.
 const STRIKES = 0
 const STRIKES_END = 1
 const BLOCKS = 2
@@ -25,7 +26,7 @@ export function offend(state: State, { rule, blockMs }: Claim, now: number): num
   return durationMs
 }
 
-/** Until when they must be remembered. */
+/** Until when the overruns and earlier blocks must be remembered. */
 export function lastEnd({ offences }: State): number {
   return Math.max(offences![STRIKES_END]!, offences![BLOCKS_END]!)
 }

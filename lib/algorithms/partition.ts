@@ -25,7 +25,7 @@ const GENERATIONS = 2 ** 30
 /** It starts at random, because processes that share a database must not hand out the same numbers. */
 let lastGeneration = randomInt(GENERATIONS)
 
-/** Never asked about concurrency, whose `used` is always 0. */
+/** Not for concurrency rules: their `used` is always 0, so they need no algorithm. */
 export function algorithmOf({ algorithm }: Rule): Algorithm {
   if (algorithm === 'fixed-window') return fixedWindow
   return algorithm === 'token-bucket' ? tokenBucket : slidingWindow
@@ -137,7 +137,7 @@ function release(state: State, { holder, cost }: Claim, receipt: Result): void {
   else if (receipt.generation === state.generation) state.held -= Math.min(cost, state.held)
 }
 
-/** The newest permits go first, so it needs no window to know which of them time has returned. */
+/** Gives back the newest permits first. Those are the last that time returns, so this needs no window. */
 function forgive(state: State, permits: number): void {
   const { log } = state
   let left = Math.min(permits, state.used)

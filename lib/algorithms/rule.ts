@@ -47,6 +47,7 @@ export function ruleId(names: readonly string[], { algorithm, timeWindow, isAdap
   return [path.join('/'), `${isAdaptive ? 'a' : algorithm[0]}${period}`].join(':')
 }
 
+/** The window in milliseconds: for a calendar its shortest period, and 0 for concurrency. */
 export function windowOf({ timeWindow = 0 }: Shape): number {
   return typeof timeWindow === 'object' ? SHORTEST_PERIOD_MS[timeWindow.period] : timeWindow
 }

@@ -52,7 +52,7 @@ export class Charge {
     return this.result.at !== UNCOUNTED
   }
 
-  /** Where only unfinished attempts fill the limit, nobody knows how long that will last. */
+  /** The result's wait, or UNKNOWN_WAIT if only unfinished attempts fill the limit, as they may end at any time. */
   get waitMs(): number {
     const { verdict, used, waitMs } = this.result
     const isOpen = verdict === 'limit' && this.policy.blocksOn === 'outcome' && used + this.claim.cost <= this.claim.max
@@ -120,7 +120,7 @@ export class Charge {
   #startHold(): void {
     const { policy, claim } = this
     this.status = policy.isConcurrency && claim.cost === 0 ? 'none' : 'held'
-    if (!policy.isConcurrency || claim.cost === 0) return
+    if (!policy.isConcurrency || this.status === 'none') return
     policy.active++
     if (policy.engine.isTimed) this.#hold = { since: performance.now() }
   }
@@ -178,12 +178,13 @@ export function leadOf(charges: Charges): Charge {
 }
 
 function outranks(a: Charge, b: Charge): boolean {
-  const lead = rank(a) - rank(b)
-  if (lead !== 0) return lead > 0
+  const difference = rank(a) - rank(b)
+  if (difference !== 0) return difference > 0
   if (a.refuses) return a.waitMs > b.waitMs
   return a.result.remaining === b.result.remaining ? a.resetMs > b.resetMs : a.result.remaining < b.result.remaining
 }
 
+/** From the top: a cost that can never fit, a fault of ours, any other refusal, a quota worth showing, the rest. */
 function rank({ refuses, claim, policy, isCounted, reason }: Charge): number {
   if (!refuses) return claim.rule.shadow || policy.isInternal || !isCounted ? 0 : 1
   if (isOurFault(reason)) return 3

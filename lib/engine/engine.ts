@@ -19,7 +19,7 @@ export class Engine {
   /** A listener wants durations, which cost two readings of the clock each. */
   isTimed = false
   callers: CallerCounter | undefined = undefined
-  /** Each of several workers would count alone, and nobody has said that it should. */
+  /** This is a cluster worker that was given no store, so each worker would admit the whole limit. */
   lacksStore = false
   readonly #paths: string[] = []
   readonly #unanswered = new Set<Promise<unknown>>()
@@ -92,7 +92,7 @@ export class Engine {
   }
 }
 
-/** A missing answer must never pass for a yes. */
+/** Throws unless every claim has a result, as a missing one must never pass for a yes. */
 function checked({ claims }: Question, results: readonly Result[] | undefined): readonly Result[] {
   for (let index = 0; index < claims.length; index++) {
     if (typeof results?.[index]?.verdict !== 'string') throw new StoreMisconfigured('it gave no result for a claim')
@@ -100,6 +100,7 @@ function checked({ claims }: Question, results: readonly Result[] | undefined): 
   return results!
 }
 
+/** The result was made up in this process, because the store failed. */
 function isGuess({ verdict, isLocal }: Result): boolean {
   return isLocal === true || verdict === 'store-unavailable' || verdict === 'unchecked'
 }

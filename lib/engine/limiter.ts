@@ -79,7 +79,7 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
     return this.policy.engine.ask({ kind: 'take', claims }, leaseFromResults)
   }
 
-  #acquire(key: unknown, options: AcquireOptions | undefined = {}): MaybePromise<Lease> {
+  #acquire(key: unknown, options: AcquireOptions = {}): MaybePromise<Lease> {
     if (this.policy.pool !== undefined) return this.#admit(key, options)
     const clean = validate(schemas.acquire, options, this.place)
     const { loading } = this.policy.engine.control
@@ -96,7 +96,7 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
   /** It reads the overrides without waiting for them, as an adaptive policy must work whatever the store does. */
   #admit(callerKey: unknown, options: AcquireOptions): MaybePromise<Lease> {
     this.assertOpen()
-    // Reading this starts the load.
+    // The getter starts loading the overrides.
     void this.policy.engine.control.loading
     const { weight, signal, maxWait } = validate(schemas.admit, options, this.place, ADAPTIVE_HINTS)
     const { space, key } = this.locate(callerKey)
@@ -119,9 +119,8 @@ export class PolicyLimiter extends PolicyControl implements Limiter<PartitionKey
 
   #requireOwn(own: Clean<AcquireOptions> | undefined): void {
     const { max, spec } = this.policy
-    const missing = [...(max === undefined ? (['max'] as const) : []), ...(spec.byCall ?? [])].find(
-      (name) => own?.[name] === undefined
-    )
+    const lacksMax = max === undefined && own?.max === undefined
+    const missing = lacksMax ? 'max' : spec.byCall?.find((name) => own?.[name] === undefined)
     if (missing === undefined) return
     throw new InvalidOption(
       this.place,

@@ -16,7 +16,7 @@ export class Numbers {
   #epoch = ''
   /** The rules that differ from the policy's own, by how they do. */
   #variants: Map<string, Rule> | undefined
-  /** Permits a millisecond, at the most, under the rules that updates have replaced. */
+  /** The fastest refill, in permits per millisecond, of any rule that an update has replaced. */
   #fastestRate = 0
 
   constructor(id: string, shape: Shape, max: number | undefined, traits: Traits, overrides: Overrides) {
@@ -28,7 +28,7 @@ export class Numbers {
     this.#rule = this.#compile({}, traits.shadow)
   }
 
-  /** The rule where nothing changes it. */
+  /** The policy's own rule, before overrides and a call's own numbers. */
   get rule(): Rule {
     if (this.#epoch !== this.overrides.epoch) this.#redefine()
     return this.#rule
@@ -81,7 +81,7 @@ export class Numbers {
     { timeWindow = this.#shape.timeWindow, refill = this.#shape.refill }: Rate,
     shadow: boolean | undefined
   ): Rule {
-    // No name has a percent sign before a letter like this, as names are escaped.
+    // Names have their percent signs escaped, so no other id starts with `%r`.
     const id = this.#epoch === '' ? this.#id : `%r${this.#epoch}/${this.#id}`
     return compileRule(id, { ...this.#shape, timeWindow, refill }, { ...this.#traits, shadow })
   }

@@ -227,7 +227,7 @@ export class PolicyClaim implements Claim {
     return this.#own?.weight ?? 1
   }
 
-  /** The same question under the policy's present numbers, but for the changes. */
+  /** A copy under the policy's present numbers. `ahead` goes back to 0 unless it is given. */
   with({ ahead = 0, blockMs = this.blockMs }: Partial<Pick<Claim, 'ahead' | 'blockMs'>> = {}): PolicyClaim {
     return new PolicyClaim(this.#policy, this.space, this.key, this.#own, this.cost, ahead, blockMs)
   }

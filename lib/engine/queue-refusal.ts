@@ -15,14 +15,16 @@ export function obstacleToWaiting(refusal: Charge, claims: Claims, call: Call): 
   return refusal.reason === 'store-unavailable' ? refusal.reason : 'queue-full'
 }
 
-/** Retry-After is what a new caller would wait. */
+/** The charges of a call that the queue turns away. Retry-After is what a new caller would wait. */
 export function queueRefusal(queue: Queue, reason: Reason, old: Claims, call: Call): MaybePromise<Charges> {
   const claims = renew(old, call)
   const own = claimsOn(queue, claims)
   if (isOurFault(reason)) return [Charge.refusal(own[0]!, reason)]
   const { pool } = own[0]!.policy
-  pool?.noteRefusal(own[0]!)
-  if (pool !== undefined) return [Charge.refusal(own[0]!, 'overloaded')]
+  if (pool !== undefined) {
+    pool.noteRefusal(own[0]!)
+    return [Charge.refusal(own[0]!, 'overloaded')]
+  }
   if (reason === 'too-costly') return [Charge.refusal(claims.find(canNeverPass) ?? own[0]!, reason)]
 
   return andThen(peek(behindWaiters(claims, newcomer(call.priority))), (charges) => {

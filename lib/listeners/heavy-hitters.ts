@@ -25,9 +25,12 @@ export class HeavyHitters {
     // Random gaps, so that callers who take turns are not always missed or always hit.
     this.#toSkip = Math.floor(Math.random() * (2 * weight - 1))
     const entry = this.#entries.get(key)
-    if (entry !== undefined) entry.count += weight
-    else if (this.#entries.set(detach(key), { count: weight, missed: this.#missed }).size === 2 * KEPT)
-      this.#dropRarest()
+    if (entry !== undefined) {
+      entry.count += weight
+      return
+    }
+    this.#entries.set(detach(key), { count: weight, missed: this.#missed })
+    if (this.#entries.size === 2 * KEPT) this.#dropRarest()
   }
 
   top(limit: number): [key: string, count: number][] {

@@ -15,7 +15,7 @@ export function logStoreEvents(store: Store, logger: Logger | undefined): Unsubs
   loggersOf.set(store, loggers)
   if (logger !== undefined) loggers.add(logger)
   if (!isWatched) {
-    store.watch((event) => log(loggers, event))
+    store.watch((event) => logStoreEvent(loggers, event))
     logControl(loggers, controlOf(store))
   }
   return logger === undefined ? ignore : () => loggers.delete(logger)
@@ -33,7 +33,7 @@ function logControl(loggers: ReadonlySet<Logger>, { events }: Control): void {
   })
 }
 
-function log(loggers: ReadonlySet<Logger>, event: StoreEvent): void {
+function logStoreEvent(loggers: ReadonlySet<Logger>, event: StoreEvent): void {
   if (event.state === 'down') {
     announce(loggers, 'error', 'FST_RATE_STORE_DOWN', event.error.message)
   } else if (event.state === 'up') {

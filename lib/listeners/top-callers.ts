@@ -14,8 +14,8 @@ export interface CallerCounts {
   refused: number
 }
 
-/** How processes tell each other: by policy, rows of a space, a key, and its allowed and refused requests. */
 type Row = [space: Space, key: string, allowed: number, refused: number]
+/** What one process tells the others: its callers, by policy. */
 type Report = Record<string, Row[]>
 
 const STREAMS = 8
@@ -110,7 +110,7 @@ export class TopCallers implements CallerCounter {
     if (policies.size > 0) this.#timer.start(intervalMs)
   }
 
-  /** Returns the time until the next. */
+  /** Sends this process's report if it has news or a heartbeat is due. Returns the time until the next report. */
   #report(policies: ReadonlySet<string>, now: number): number {
     const rows = (): [string, Row[]][] => [...policies].map((policy) => [policy, this.#ownRows(policy)])
     const text = this.#hasNews ? JSON.stringify(Object.fromEntries(rows())) : this.#lastReport.text

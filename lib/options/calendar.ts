@@ -3,7 +3,7 @@ import { memoize } from '../support/text.js'
 import { DAY_MS } from './duration.js'
 import { InvalidOption, show } from './errors.js'
 
-export type PeriodName = 'hour' | 'day' | 'week' | 'month'
+type PeriodName = 'hour' | 'day' | 'week' | 'month'
 
 export interface CalendarOptions {
   calendar: PeriodName
@@ -18,7 +18,7 @@ export interface Calendar {
   readonly anchorWall: number
 }
 
-export interface Period {
+interface Period {
   readonly start: number
   readonly end: number
 }

@@ -16,7 +16,7 @@ export function parseDuration(value: unknown): number | undefined {
   return typeof value === 'string' && value.length <= LONGEST_TEXT ? parseText(value) : undefined
 }
 
-/** Remembered, because a call's options may hold a duration, and parsing one takes longer than a decision. */
+/** Memoized, because a call's options may hold a duration, and parsing one takes longer than a decision. */
 const parseText = memoize((value): number | undefined => {
   const text = value.trim()
   const parsed: number | undefined = text === '' || isAmbiguousDuration(text) ? undefined : ms(text as ms.StringValue)

@@ -41,7 +41,7 @@ export function isAdaptive(options: unknown, place: string): boolean {
   return validate(schemas.policyChoice, { algorithm: options.algorithm }, place).algorithm === 'adaptive'
 }
 
-/** `schema` is `adaptive` with the options of its place. */
+/** `schema` is `schemas.adaptive`, plus the options that a limiter or a route adds to it. */
 export function validateAdaptive<Options extends TObject>(
   schema: Options,
   options: unknown,

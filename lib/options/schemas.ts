@@ -50,7 +50,7 @@ export const algorithmChoice = Type.Object({
   algorithm: Optional(Enum(['fixed-window', 'sliding-window', 'token-bucket', 'concurrency']))
 })
 
-/** Like `algorithmChoice`, where the policy is no throttle's limit. */
+/** `algorithmChoice` plus `adaptive`, which a policy may be and a throttle's limit may not. */
 export const policyChoice = Type.Object({
   algorithm: Optional(Enum(['fixed-window', 'sliding-window', 'token-bucket', 'concurrency', 'adaptive']))
 })

@@ -1,5 +1,5 @@
 /** What an item needs to be in a heap. It can be in one at a time. */
-export interface Ranked {
+interface Ranked {
   /** -1 while it is in none. */
   heapIndex: number
 }
@@ -34,7 +34,7 @@ export class Heap<Item extends Ranked> {
   update(item: Item): void {
     if (item.heapIndex < 0) return
     while (item.heapIndex > 0 && this.#precedes(item, this.#parentOf(item))) this.#swap(item, this.#parentOf(item))
-    for (let child = this.#firstChildOf(item); child && this.#precedes(child, item); child = this.#firstChildOf(item)) {
+    for (let child = this.#bestChildOf(item); child && this.#precedes(child, item); child = this.#bestChildOf(item)) {
       this.#swap(item, child)
     }
   }
@@ -43,7 +43,7 @@ export class Heap<Item extends Ranked> {
     return this.items[(heapIndex - 1) >> 1]!
   }
 
-  #firstChildOf({ heapIndex }: Item): Item | undefined {
+  #bestChildOf({ heapIndex }: Item): Item | undefined {
     const left = this.items[2 * heapIndex + 1]
     const right = this.items[2 * heapIndex + 2]
     return right !== undefined && this.#precedes(right, left!) ? right : left

@@ -50,7 +50,7 @@ export class Controller {
     this.#inService[group]!++
   }
 
-  /** A call without `tookMs` is no sample. */
+  /** Without `tookMs`, the call frees its place but is not measured. */
   end(group: Group, tookMs: number | undefined, now: number): void {
     this.#advance(now)
     this.#inService[group]!--

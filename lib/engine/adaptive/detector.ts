@@ -8,7 +8,7 @@ export interface Reading {
   readonly slowMs: number
   /** How many calls took each band of latency, from the quickest up. */
   readonly bands: Uint32Array
-  /** Calls that ended, a millisecond. */
+  /** Calls that ended per millisecond. */
   readonly throughput: number
   /** Calls in service at its end. */
   readonly inService: number
@@ -36,12 +36,13 @@ const READINGS_TO_SETTLE = 30
 export class Detector {
   /** The latest reading. */
   last: Reading | undefined
-  /** What it showed. */
+  /** Set if the latest reading showed overload. */
   overload: Overload | undefined
   #latencies = new Latencies()
   #bands = new Uint32Array(BANDS)
   #since: number | undefined
   #looksAt = 0
+  /** The reading that later ones are compared with, from before any rise. */
   #calm: Reading | undefined
   /** What the first rise looked like. */
   #risen: Reading | undefined
@@ -139,7 +140,7 @@ function hasSlowed(reading: Reading, before: Reading): boolean {
   return false
 }
 
-/** By more than chance would give. */
+/** Whether throughput has risen by more than chance would explain. */
 function hasMoreThroughput(reading: Reading, before: Reading): boolean {
   return reading.throughput > before.throughput * (1.1 + 2 * Math.sqrt(1 / reading.count + 1 / before.count))
 }

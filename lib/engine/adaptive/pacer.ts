@@ -32,7 +32,7 @@ export class Pacer {
     accepted ??= 0
   }
 
-  /** If not, `onRoom` follows. */
+  /** Whether a call may start in this turn. After a no, `onRoom` is called when it is worth asking again. */
   mayStart(now: number): boolean {
     if (this.#state === 'reading' || this.#isStarting) return false
     if (now < this.#endsAt) return true
@@ -61,7 +61,7 @@ export class Pacer {
     queueMicrotask(() => process.nextTick(this.#onStarted))
   }
 
-  /** Since this was last asked. */
+  /** Whether a connection was accepted since the last call of this method. */
   #hasAccepted(): boolean {
     const before = this.#acceptedBefore
     this.#acceptedBefore = accepted!

@@ -12,7 +12,7 @@ import { Pacer } from './pacer.js'
 import { groupOf, Service } from './service.js'
 import { Shadow } from './shadow.js'
 
-export interface PoolSettings {
+interface PoolSettings {
   min?: number
   queue?: { limit?: number; maxWait?: number }
 }
@@ -60,7 +60,7 @@ export class Pool {
     return Math.min(this.#controller.limit, Math.max(this.#min, this.#shadow?.limit ?? Infinity))
   }
 
-  /** Undefined if the call cannot start now. One that may not wait is spared the pacing. */
+  /** Starts the call, or returns undefined if it cannot start now. A call that may not wait is not paced. */
   take(claim: Claim, weight: number, mayWait: boolean): Service | undefined {
     this.#readNumbers()
     const now = performance.now()
@@ -112,12 +112,12 @@ export class Pool {
     this.#serve()
   }
 
-  /** Its work has begun, so it cannot be made to wait. */
+  /** Ends `setAside`. It asks for no room, as the call's work has begun and cannot be made to wait. */
   resume(service: Service): void {
     if (service.state === 'aside') this.#run(service, performance.now())
   }
 
-  /** An update or an override may have changed them. */
+  /** Reads the bounds and the shadow mode again, as an update or an override may have changed them. */
   #readNumbers(): void {
     const numbers = this.#numbers
     const whole = numbers.overrides.find(Space.everyone, '')

@@ -58,7 +58,7 @@ export class Trial {
     return this.#fresh.count >= FEWEST_CALLS / 2 && this.#fresh.meanMs >= (this.plan.futileMs ?? Infinity)
   }
 
-  /** Takes the state that has held since the last call. */
+  /** Accounts for the time since the last `advance`, during which `inService` and `isFull` were as given. */
   advance(inService: readonly number[], isFull: boolean, now: number): void {
     if (this.#measuresFrom === Infinity) {
       const hasDrained = inService[Group.quiet]! + inService[Group.noisy]! <= this.plan.limit + 1

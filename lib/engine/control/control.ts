@@ -39,7 +39,7 @@ export class Control {
   readonly #named = new Set<string>()
   #version = NO_VERSION
   #firstReading: Promise<void> | undefined
-  #hasWaited: boolean
+  #isLoaded: boolean
   #reading: Promise<void> | undefined
   #users = 0
   readonly #pollTimer = weakTimer<Control>(this, Control.#onPollTimer)
@@ -57,19 +57,19 @@ export class Control {
   constructor(store: Store) {
     this.#store = store
     this.#isShared = store.shared && store.board !== undefined
-    this.#hasWaited = !this.#isShared
+    this.#isLoaded = !this.#isShared
   }
 
   /** Set until the overrides have been read once, or that has failed. Nothing may be decided before. */
   get loading(): Promise<void> | undefined {
-    if (this.#hasWaited) return undefined
+    if (this.#isLoaded) return undefined
     this.#firstReading ??= this.#load()
     return this.#firstReading
   }
 
   readonly now = (): number => this.#store.board?.now() ?? Date.now()
 
-  /** This process has the policy from now on. The board is watched while it has any. */
+  /** Returns the policy's overrides, and keeps them up to date. The board is polled while any policy is registered. */
   register(policy: string, form: PolicyForm): Overrides {
     const overrides = this.#overridesOf(policy)
     overrides.form = form
@@ -85,7 +85,7 @@ export class Control {
     // The copy goes stale from here on, so the next limiter waits for a new one.
     this.#pollTimer.stop()
     this.#firstReading = undefined
-    this.#hasWaited = !this.#isShared
+    this.#isLoaded = !this.#isShared
   }
 
   async put(override: StoredOverride, place: string): Promise<void> {
@@ -94,12 +94,12 @@ export class Control {
     if (!(await this.#board.write(note, MOST_OVERRIDES + epochs))) {
       throw new InvalidOption(place, `the store has ${MOST_OVERRIDES} overrides, which is the most. Restore some first`)
     }
-    this.#noteWrite(note.id, note.text)
+    this.#afterWrite(note.id, note.text)
   }
 
   async remove(target: Target): Promise<void> {
     await this.#board.erase(idOf(target))
-    this.#noteWrite(idOf(target), undefined)
+    this.#afterWrite(idOf(target), undefined)
     this.#overridesOf(target.policy).set(target, undefined)
     this.events.emit('changed')
   }
@@ -107,7 +107,7 @@ export class Control {
   async startEpoch(policy: string): Promise<void> {
     const note: Note = { id: JSON.stringify([policy, EPOCH]), text: randomBytes(6).toString('hex') }
     await this.#board.write(note, Number.MAX_SAFE_INTEGER)
-    this.#noteWrite(note.id, note.text)
+    this.#afterWrite(note.id, note.text)
   }
 
   /** Reads what has changed. If that fails, what was known stays in force. */
@@ -128,7 +128,7 @@ export class Control {
       if (notes === undefined) return
       if (this.#written.size === 0) this.#version = version
       this.#notes = new Map(notes.map(({ id, text }) => [id, text]))
-      for (const [id, text] of this.#written) this.#keep(id, text)
+      for (const [id, text] of this.#written) this.#setNote(id, text)
       this.#applyAll()
     } catch (error) {
       if (error instanceof StoreMisconfigured) this.events.emit('unavailable', error)
@@ -150,7 +150,7 @@ export class Control {
     } catch {
       // The call that waits for this meets the same error, and reports it.
     }
-    this.#hasWaited = true
+    this.#isLoaded = true
     this.#pollTimer.start(POLL_MS)
   }
 
@@ -160,17 +160,17 @@ export class Control {
     if (this.#reading === undefined) this.refresh()
   }
 
-  #noteWrite(id: string, text: string | undefined): void {
+  #afterWrite(id: string, text: string | undefined): void {
     // Another process may have written the note since, so the next reading must bring everything.
     this.#version = NO_VERSION
     if (this.#reading !== undefined) this.#written.set(id, text)
-    this.#keep(id, text)
+    this.#setNote(id, text)
     if (text === undefined) return
     this.#apply(id, text)
     this.events.emit('changed')
   }
 
-  #keep(id: string, text: string | undefined): void {
+  #setNote(id: string, text: string | undefined): void {
     if (text === undefined) this.#notes.delete(id)
     else this.#notes.set(id, text)
   }
@@ -212,7 +212,7 @@ export class Control {
       this.#nextExpiry = expiresAt
       this.#expiryTimer.start(Math.max(expiresAt - this.now(), POLL_MS / 4))
     } catch (error) {
-      // The id goes on with a key, which may be a secret.
+      // Only the policy's name is shown: the rest of the id is a key, which may be a secret.
       const reason = error instanceof SyntaxError ? 'it is no JSON' : (error as Error).message
       this.events.emit('skipped', `An override for ${/"(\\.|[^"])*"/.exec(id)?.[0]} is skipped: ${reason}`)
     }

@@ -145,7 +145,7 @@ export class PolicyControl implements LimiterControl<PartitionKey> {
     if (problem !== undefined) throw new InvalidOption(this.place, problem)
   }
 
-  /** A policy with one pool has nothing but the whole. */
+  /** Under `partitionBy: 'none'` there is one partition, so any key means the whole policy. */
   #targetOf(options: object): Target {
     this.assertOpen()
     const whole = { policy: this.policy.path }

@@ -105,7 +105,7 @@ export class FairOrder<Waiter extends Item<Waiter>> implements Order<Waiter> {
     if (caller !== undefined) this.#callers.update(caller)
   }
 
-  /** A turn says nothing of whose it is. The pool asks for `firstShare` instead. */
+  /** This order goes by caller, which a turn does not name. The pool asks for `firstShare` instead. */
   hasAhead(): boolean {
     return false
   }

@@ -20,7 +20,7 @@ export interface Holdup {
 
 /** A call that waits, as its line sees it. */
 export interface Waiting extends Ordered<Waiting> {
-  /** Says whose it is. */
+  /** Its first claim, which names the caller. */
   readonly claim: Claim
   /** Its share of the queue's limit. */
   readonly weight: number

@@ -1,8 +1,8 @@
-import type { Claim } from '../../algorithms/operation.js'
+import { type Claim, UNKNOWN_WAIT } from '../../algorithms/operation.js'
 import type { Reason } from '../events.js'
 import type { Holdup, Waiting } from './line.js'
 
-const UNTIL_REMOVED: Holdup = { reason: undefined, waitMs: -1 }
+const UNTIL_REMOVED: Holdup = { reason: undefined, waitMs: UNKNOWN_WAIT }
 
 /** Keeps a waiter's place in its own line while it stands in one that all keys share. Those behind it stay behind. */
 export class Placeholder implements Waiting {

@@ -5,7 +5,7 @@ import type { QueueStatus } from '../events.js'
 import { type Holdup, Line, type LineOwner, type Waiting } from './line.js'
 import { ArrivalOrder, type Order } from './order.js'
 
-export interface QueueSettings {
+interface QueueSettings {
   readonly name: string
   readonly owner: QueueStatus['owner']
   /** The most that may wait in one line. */

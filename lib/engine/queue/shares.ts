@@ -61,7 +61,7 @@ export class Shares {
     this.#waiting.delete(share.id)
   }
 
-  /** Staying away earns no credit. */
+  /** Brings a returning caller up to the others' level, so that time away earns it no head start. */
   arrive(share: Share): void {
     share.used = Math.max(share.used, this.#level)
   }
