@@ -81,7 +81,7 @@ export class Bill {
     this.knownLease = undefined
   }
 
-  /** Returns true if there were any. */
+  /** Refunds the charges that match, and takes them off the bill. Returns true if there were any. */
   refund(which: (charge: Charge) => boolean): boolean {
     const refunded = this.charges.filter(which)
     if (refunded.length === 0 || isRefused(this.charges)) return false
@@ -95,9 +95,9 @@ export class Bill {
   refundOnStatus(status: number | undefined): void {
     // One request may be refused thousands of times, and each `onStatus` wraps the last.
     if (this.refundedStatuses === undefined) {
+      this.refundedStatuses = new Set()
       onStatus(this.reply, (sent) => this.refundedStatuses!.has(sent) && this.refund(() => true))
     }
-    this.refundedStatuses ??= new Set()
     this.refundedStatuses.add(status)
   }
 

@@ -24,7 +24,9 @@ export class Checklist {
   /** The first error of a function. Its policy spends nothing, but the others still count. */
   failure: { error: unknown } | undefined = undefined
   private unchecked: readonly RoutePolicy[]
+  /** Policies that were checked as if the caller were anonymous, and are due again if it signs in. */
   private assumed: readonly RoutePolicy[] = NONE
+  /** Whether the route's selection function has yet to run, has run for an anonymous caller, or is finished with. */
   private pick: 'due' | 'assumed' | 'done'
   private readonly plan: Plan
   private readonly callers: Callers
@@ -72,7 +74,8 @@ export class Checklist {
     })
     return andThen(picked, (policies) => {
       if (policies !== undefined) this.select(policies)
-      if (isFinal ? picks : policies !== undefined) this.pick = isFinal || !plan.pick ? 'done' : 'assumed'
+      if (isFinal && picks) this.pick = 'done'
+      if (!isFinal && policies !== undefined) this.pick = plan.pick === undefined ? 'done' : 'assumed'
       return this.claimsOfDue(stage, caller)
     })
   }
@@ -115,13 +118,13 @@ export class Checklist {
   private claimOf(each: RoutePolicy, mayChange: boolean, isAnswered: boolean): MaybePromise<PolicyClaim | undefined> {
     try {
       const claim = this.callers.claimFor(each, this.request, isAnswered)
-      return claim instanceof Promise ? this.guard(claim, each, mayChange) : claim
+      return claim instanceof Promise ? this.catchFailure(claim, each, mayChange) : claim
     } catch (error) {
       return this.fail(each, mayChange, error)
     }
   }
 
-  private guard(
+  private catchFailure(
     claim: Promise<PolicyClaim | undefined>,
     each: RoutePolicy,
     mayChange: boolean

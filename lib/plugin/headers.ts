@@ -105,6 +105,7 @@ export class QuotaHeaders {
   #quotaOf({ policy, claim: { rule, max } }: Charge): { name: string; text: string } {
     let quota = this.#quotas.get(rule)
     if (quota?.max !== max || rule.calendar !== undefined) {
+      // A structured string holds printable ASCII only, so the rest is percent-encoded, as is the percent sign.
       const name = quota?.name ?? JSON.stringify(policy.name.toWellFormed().replace(/[^ -$&-~]+/gu, encodeURIComponent))
       const unit = policy.isConcurrency
         ? 'qu="concurrent-requests"'

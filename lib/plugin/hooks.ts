@@ -105,9 +105,9 @@ export class Hooks {
     const entryIsLast = isOurs(context.onRequest.at(-1)!)
     const stages = new Set(plan.stages)
     // With no hook between the two, the first two stages are one step.
-    const entryStage = (entryIsLast ? [Stage.onRequest, Stage.beforeAuth] : [Stage.beforeAuth]).find((stage) =>
-      stages.delete(stage)
-    )
+    const entryStages = entryIsLast ? [Stage.onRequest, Stage.beforeAuth] : [Stage.beforeAuth]
+    const entryStage = entryStages.find((stage) => stages.has(stage))
+    if (entryStage !== undefined) stages.delete(entryStage)
 
     const middleware = plan.lastStage === undefined ? -1 : findMiddleware(context.onRequest)
     if (middleware >= 0) context.onRequest.splice(middleware, 0, this.#beforeMiddleware(plan, context))

@@ -62,6 +62,8 @@ export const POLICY_HINTS: Hints = {
 const IN_A_POLICY =
   "It belongs in a policy, such as default: { max: 100, timeWindow: '1 minute' }, which a route's own replaces, or global, which adds to it"
 
+const WRITE_HEADERS = "Write headers: 'x-ratelimit', 'ratelimit', 'ietf', 'both' or false"
+
 const PLUGIN_HINTS: Hints = {
   ...POLICY_HINTS,
   ...Object.fromEntries(['algorithm', ...Object.keys(schemas.policy.properties)].map((key) => [key, IN_A_POLICY])),
@@ -69,8 +71,8 @@ const PLUGIN_HINTS: Hints = {
   nameSpace: 'Write store: redisStore(client, { prefix })',
   cache: 'Write store: memoryStore({ maxKeys })',
   enableDraftSpec: "Write headers: 'ratelimit'",
-  addHeaders: "Write headers: 'x-ratelimit', 'ratelimit', 'ietf', 'both' or false",
-  addHeadersOnExceeding: "Write headers: 'x-ratelimit', 'ratelimit', 'ietf', 'both' or false"
+  addHeaders: WRITE_HEADERS,
+  addHeadersOnExceeding: WRITE_HEADERS
 }
 
 export function readSettings(options: unknown): Settings {

@@ -8,7 +8,7 @@ import { combine, NO_SELECTION, type Selected, type Selector } from './selection
 export const EXEMPTS = Symbol('rateLimit.exempts')
 
 /** What a plan needs to know of the plugin. */
-export interface Surroundings {
+interface Surroundings {
   readonly global: Selector
   /** The policies that a function may pick. */
   readonly named: Iterable<RoutePolicy>
@@ -33,7 +33,7 @@ export class Plan {
   readonly followsWork: boolean
   /** The first stage at which adaptive policies may admit a request: that of the last other policy. */
   readonly admitsFrom: Stage | undefined
-  /** The route's own. Any of the application's hooks may change its answer. */
+  /** The route's `EXEMPTS` function. It runs after the application's hooks, which may change its answer. */
   readonly exempts: ((request: FastifyRequest) => Promise<unknown>) | undefined
   /** A hook has answered on the raw response, where no refusal can replace it. So the check comes before the hooks. */
   checksEarly = false

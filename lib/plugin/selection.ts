@@ -69,7 +69,10 @@ function merge(policies: readonly RoutePolicy[]): RoutePolicy[] {
 }
 
 function picker(pick: (request: FastifyRequest) => unknown, place: string, registry: Registry): Selector {
-  const policyOf = (name: string): RoutePolicy => {
+  const read = (name: unknown): RoutePolicy => {
+    if (typeof name !== 'string') {
+      throw new InvalidOption(place, `the function must return policy names or false, but returned ${show(name)}`)
+    }
     const picked = registry.find(name, place)
     if (picked.policy.stage !== Stage.beforeAuth) return picked
     const fix = "Name it without a function, and use skip; or give it hook: 'onRequest'"
@@ -77,10 +80,6 @@ function picker(pick: (request: FastifyRequest) => unknown, place: string, regis
       place,
       `${picked.policy.place} runs before authentication, and the function after it. ${fix}`
     )
-  }
-  const read = (name: unknown): RoutePolicy => {
-    if (typeof name === 'string') return policyOf(name)
-    throw new InvalidOption(place, `the function must return policy names or false, but returned ${show(name)}`)
   }
   const select = (names: unknown): Selected => {
     if (names === false) return OFF

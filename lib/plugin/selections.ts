@@ -70,7 +70,7 @@ export class Selections {
 
   planOf(context: RouteContext): Plan {
     const named = this.#registry.named.values()
-    const own = this.#of(context)
+    const own = this.#selectorOf(context)
     this.reportIfEmpty()
     return new Plan(own, context, {
       global: this.#global,
@@ -88,7 +88,7 @@ export class Selections {
     return (typeof selector === 'function' ? await selector(request) : selector).policies
   }
 
-  #of(context: RouteContext): Selector {
+  #selectorOf(context: RouteContext): Selector {
     const { config, server } = context
     const place = placeOf(context)
     const selection = selectionOf(config, place)
@@ -104,11 +104,7 @@ export class Selections {
   #compile(selection: unknown, place: string, byTwin = false): Selector {
     const known = this.#compiled.get(place)
     if (known !== undefined && known.selection === selection) return known.selector
-    // Names mean the same anywhere. Only inline policies need a place of their own.
-    if (
-      known !== undefined &&
-      [selection].flat().some((choice) => typeof choice === 'object' || choice === undefined)
-    ) {
+    if (known !== undefined && needsOwnPlace(selection)) {
       // An onRoute hook may have made one object for the GET route and another for its twin.
       if (byTwin || known.byTwin) return known.selector
       throw new InvalidSetup(
@@ -119,6 +115,11 @@ export class Selections {
     if (known === undefined) this.#compiled.set(place, { selection, selector, byTwin })
     return selector
   }
+}
+
+/** Names mean the same anywhere, but an inline policy goes by the place where it is written. */
+function needsOwnPlace(selection: unknown): boolean {
+  return [selection].flat().some((choice) => typeof choice === 'object' || choice === undefined)
 }
 
 function selectionOf(config: object, place: string): unknown {

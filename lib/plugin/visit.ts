@@ -27,7 +27,7 @@ export interface Services {
  * One request's way through its route's plan. Each policy is checked once, as soon as the caller is known. If a hook or
  * an error answers first, the request is checked as that answer goes out.
  *
- * A step that needs a closure is a method of its own, which keeps the "Plain" row of the benchmark free of them.
+ * The `...Later` methods hold the closures, so that a request which waits for nothing allocates none.
  */
 export class Visit extends Bill {
   readonly plan: Plan
@@ -74,7 +74,7 @@ export class Visit extends Bill {
     return checked === undefined ? tally() : checked.then(tally)
   }
 
-  /** Once the caller is known, the other policies have had their say, and the body has arrived. */
+  /** Adaptive policies are asked once the caller is known, the other policies are checked, and the body has arrived. */
   private isAdmissionDue(stage: Stage, caller: Caller, isEarly: boolean): boolean {
     const { admitsFrom, lastStage } = this.plan
     if (admitsFrom === undefined || this.hasAskedPools || stage < admitsFrom || caller === 'awaited') return false
@@ -140,14 +140,17 @@ export class Visit extends Bill {
     if (!this.isSignedIn) return false
     this.work?.onSignIn()
     const reopened = this.checklist.reopen()
-    if (reopened.length > 0) this.drop(reopened, true)
+    if (reopened.length > 0) this.refundPolicies(reopened, 'these')
     return true
   }
 
-  /** Refunds the charges of these policies, or else of all others. */
-  private drop(policies: readonly RoutePolicy[], areThese: boolean): void {
-    const hasDropped = this.refund((charge) => policies.some(({ policy }) => policy === charge.policy) === areThese)
-    if (!hasDropped) return
+  /** Refunds the charges of these policies, or of all others, and rewrites the headers without them. */
+  private refundPolicies(policies: readonly RoutePolicy[], which: 'these' | 'others'): void {
+    const hasRefunded = this.refund((charge) => {
+      const isListed = policies.some(({ policy }) => policy === charge.policy)
+      return which === 'these' ? isListed : !isListed
+    })
+    if (!hasRefunded) return
     this.services.headers.clear(this.reply)
     this.writeHeaders()
   }
@@ -163,7 +166,7 @@ export class Visit extends Bill {
 
   private take(claims: Claims): MaybePromise<void> {
     const { selected } = this.checklist
-    if (selected !== this.plan.policies && this.charges.length > 0) this.drop(selected, false)
+    if (selected !== this.plan.policies && this.charges.length > 0) this.refundPolicies(selected, 'others')
     if (claims.length === 0) return
     const answer = this.ask(claims, this.progress !== 'answered')
     return answer instanceof Promise ? this.acceptLater(answer) : this.accept(answer)
@@ -233,7 +236,10 @@ export class Visit extends Bill {
     else done(failure && ((failure.error || new Error('A rate limit function failed without a reason')) as Error))
   }
 
-  /** The end of a connection shows only after the body before it has been read, a turn or two of the event loop later. */
+  /**
+   * After a wait, goes on only if the client is still there. Returns true if it has taken over calling `proceed`. The
+   * end of a connection shows only after the body before it has been read, a turn or two of the event loop later.
+   */
   private lookForClient(stage: Stage, done: Done): boolean {
     this.hasWaited = false
     if (this.request.body === undefined) return false

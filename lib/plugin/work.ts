@@ -14,7 +14,7 @@ export class Work {
   readonly #attempts: Attempt[] = []
   #handler: 'waiting' | 'promise' | 'callback' | 'ended' = 'waiting'
   #isOver = false
-  /** More than shadow policies depend on it. */
+  /** At least one of its policies is not in shadow. */
   #isEnforced = false
   #hasLeft = false
   #hasSent = false
@@ -35,9 +35,7 @@ export class Work {
   follow(charge: Charge): void {
     const { policy } = charge
     if (policy.isConcurrency) this.#slots.push(charge)
-    else if (this.#attempts.push(new Attempt(charge, this.#reply)) === 1) {
-      onStatus(this.#reply, (status) => this.onStatus(status))
-    }
+    else this.#addAttempt(charge)
     if (!charge.claim.rule.shadow) {
       this.#isEnforced = true
       if (this.#handler === 'waiting' && !this.#isOver) this.#limitUpload(policy.maxHoldMs)
@@ -83,6 +81,11 @@ export class Work {
   /** For permits that are taken inside a handler that we did not start. It has ended when it answers. */
   joinHandler(): void {
     if (this.#handler === 'waiting') this.#start('callback')
+  }
+
+  #addAttempt(charge: Charge): void {
+    this.#attempts.push(new Attempt(charge, this.#reply))
+    if (this.#attempts.length === 1) onStatus(this.#reply, (status) => this.onStatus(status))
   }
 
   #start(kind: 'promise' | 'callback'): void {

@@ -42,12 +42,9 @@ export const outageChecks: readonly ConformanceCheck[] = [
     return () => take(store, rule, {}, { verdict: 'blocked' })
   }),
   outage("onStoreError: 'deny' refuses, and 'allow' does not count", async (store) => async (isDown) => {
-    await take(
-      store,
-      newRule(FIXED, { onStoreError: 'deny' }),
-      {},
-      { verdict: isDown ? 'store-unavailable' : 'allowed' }
-    )
-    await take(store, newRule(FIXED, { onStoreError: 'allow' }), {}, { verdict: isDown ? 'unchecked' : 'allowed' })
+    const denying = newRule(FIXED, { onStoreError: 'deny' })
+    const allowing = newRule(FIXED, { onStoreError: 'allow' })
+    await take(store, denying, {}, { verdict: isDown ? 'store-unavailable' : 'allowed' })
+    await take(store, allowing, {}, { verdict: isDown ? 'unchecked' : 'allowed' })
   })
 ]

@@ -24,7 +24,7 @@ export type Asked = Partial<Omit<Claim, 'rule'>>
 export type Expected = Partial<Result>
 
 /** A claim that was made, and its result. */
-export interface Taken {
+interface Taken {
   claim: Claim
   receipt: Result
 }

@@ -26,12 +26,9 @@ export function evict(tables: readonly Table[], maxKeys: number, isFloodRefused:
   const reserve = Math.ceil(maxKeys / 4)
   const total = (standing: Evictable): number => tables.reduce((sum, { recency }) => sum + recency[standing].size, 0)
   const standing = total(Standing.plain) > reserve ? Standing.plain : Standing.refused
-  return total(standing) > reserve
-    ? dropFrom(
-        heaviest((table) => weightOf(table, standing)),
-        standing
-      )
-    : 0
+  if (total(standing) <= reserve) return 0
+  const loser = heaviest((table) => weightOf(table, standing))
+  return dropFrom(loser, standing)
 }
 
 /** The table of greatest weight loses keys. That is its size, scaled down if under a quarter have this standing. */

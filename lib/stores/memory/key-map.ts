@@ -23,8 +23,8 @@ export class KeyMap {
     this.size--
   }
 
-  /** All the Maps. Each round starts where the last one was broken off. */
-  *round(): Generator<ReadonlyMap<string, number>, void> {
+  /** All the Maps, starting with the one at which the last walk stopped. */
+  *maps(): Generator<ReadonlyMap<string, number>, void> {
     const maps = this.#maps
     const start = this.#nextMap
     for (let step = 0; step < maps.length; step++) {

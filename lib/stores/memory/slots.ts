@@ -63,7 +63,7 @@ export class Slots {
     return this.#pageOf(slot).expiries[expiryAt(slot)]!
   }
 
-  /** A word that is the slot's owner's to use. */
+  /** A spare word for each slot, in which its table keeps the key's standing and age. */
   markOf(slot: number): number {
     return this.#pageOf(slot).words[markAt(slot)]!
   }
@@ -128,10 +128,11 @@ export class Slots {
   }
 }
 
+/** Whether the packed words can hold the state. */
 function isOrdinary(state: State, now: number): boolean {
   const { used, held } = state
-  if (state.blockedUntil > now || state.holds !== undefined || state.offences !== undefined || (used > 0 && held > 0))
-    return false
+  if (state.blockedUntil > now || state.holds !== undefined || state.offences !== undefined) return false
+  if (used > 0 && held > 0) return false
   return used + held < WORD_LIMIT && state.carry < WORD_LIMIT && state.credited === 0 && state.carryWindowMs === 0
 }
 

@@ -15,8 +15,8 @@ const STANDING_MASK = 3
 const KEYS_PER_SWEEP_STEP = 4096
 const NEW_KEY_WEIGHT = 0.02
 
-/** What the tables of one store have in common. */
-export interface Shelf {
+/** What a table needs of the `Tables` that it belongs to. */
+export interface TableOwner {
   readonly slots: Slots
   /** Keys in all tables. */
   size: number
@@ -33,13 +33,13 @@ export class Table {
   readonly clock: () => number
   /** No key expires before this. */
   soonest = Infinity
-  readonly #shelf: Shelf
+  readonly #owner: TableOwner
   readonly #hasLog: boolean
   /** How many lines of waiters each key has. */
   #pins: Map<string, number> | undefined
 
-  constructor(shelf: Shelf, hasLog: boolean, clock: () => number) {
-    this.#shelf = shelf
+  constructor(owner: TableOwner, hasLog: boolean, clock: () => number) {
+    this.#owner = owner
     this.#hasLog = hasLog
     this.clock = clock
   }
@@ -51,7 +51,7 @@ export class Table {
   /** To save an allocation, it may fill in and return `scratch`. */
   load(slot: number | undefined, scratch: State, now: number): State {
     if (slot === undefined) return emptyState()
-    const state = this.#shelf.slots.load(slot, this.#hasLog, scratch, now)
+    const state = this.#owner.slots.load(slot, this.#hasLog, scratch, now)
     if (state === undefined) this.#mark(slot, Standing.plain)
     return state ?? emptyState()
   }
@@ -60,18 +60,18 @@ export class Table {
   save(key: string, found: number | undefined, state: State, wasRefused: boolean, now: number): void {
     if (found === undefined && state.expiresAt <= now) return
     const slot = found ?? this.#add(key)
-    const { slots } = this.#shelf
+    const { slots } = this.#owner
     slots.save(slot, state, now)
 
     const wasBefore = standingOf(slots.markOf(slot)) === Standing.refused
     const isRefused = wasBefore || wasRefused || state.blockedUntil > now
-    if (isRefused && !wasBefore) this.#shelf.refusedShare += NEW_KEY_WEIGHT
+    if (isRefused && !wasBefore) this.#owner.refusedShare += NEW_KEY_WEIGHT
     if (state.held > 0 || this.#pins?.has(key)) this.#mark(slot, Standing.kept)
     else this.#mark(slot, isRefused && state.expiresAt > now ? Standing.refused : Standing.plain)
 
     if (state.expiresAt >= this.soonest) return
     this.soonest = state.expiresAt
-    this.#shelf.onSooner()
+    this.#owner.onSooner()
   }
 
   pin(key: string): Unsubscribe {
@@ -89,14 +89,14 @@ export class Table {
 
   /** Drops up to `count` of the idlest keys of this standing. Returns how many of them had not expired. */
   evict(standing: Evictable, count: number): number {
-    const { slots } = this.#shelf
+    const { slots } = this.#owner
     const recency = this.recency[standing]
     // The more keys qualify, the shorter the search for them.
     const age = recency.ageOfIdlest(Math.max(count, recency.size >> 4))
     const target = recency.size - count
     const now = this.clock()
     let live = 0
-    for (const map of this.keys.round()) {
+    for (const map of this.keys.maps()) {
       for (const [key, slot] of map) {
         const mark = slots.markOf(slot)
         if (standingOf(mark) !== standing || recency.ageOf(mark >>> STANDING_BITS) < age) continue
@@ -115,9 +115,9 @@ export class Table {
     this.soonest = Infinity
     const sizeBefore = this.keys.size
     let seen = 0
-    for (const map of this.keys.round()) {
+    for (const map of this.keys.maps()) {
       for (const [key, slot] of map) {
-        const expiresAt = this.#shelf.slots.expiryOf(slot)
+        const expiresAt = this.#owner.slots.expiryOf(slot)
         if (expiresAt <= now) this.#remove(key, slot)
         else if (expiresAt < this.soonest) this.soonest = expiresAt
         if (++seen % KEYS_PER_SWEEP_STEP === 0) yield
@@ -128,31 +128,31 @@ export class Table {
   }
 
   #add(key: string): number {
-    const slot = this.#shelf.slots.allocate()
+    const slot = this.#owner.slots.allocate()
     // Recency does not count kept keys, so this is also the mark of a key that is just coming or going.
-    this.#shelf.slots.setMark(slot, Standing.kept)
+    this.#owner.slots.setMark(slot, Standing.kept)
     this.keys.add(key, slot)
-    this.#shelf.size++
-    this.#shelf.refusedShare *= 1 - NEW_KEY_WEIGHT
+    this.#owner.size++
+    this.#owner.refusedShare *= 1 - NEW_KEY_WEIGHT
     return slot
   }
 
   #remove(key: string, slot: number): void {
     this.#mark(slot, Standing.kept)
-    this.#shelf.slots.free(slot)
+    this.#owner.slots.free(slot)
     this.keys.delete(key)
-    this.#shelf.size--
+    this.#owner.size--
   }
 
   /** A key with held permits stays kept. */
   #markKey(key: string, standing: Standing): void {
     const slot = this.keys.get(key)
-    if (slot !== undefined && this.#shelf.slots.expiryOf(slot) !== Infinity) this.#mark(slot, standing)
+    if (slot !== undefined && this.#owner.slots.expiryOf(slot) !== Infinity) this.#mark(slot, standing)
   }
 
   /** Notes that the key was used now, and has this standing. */
   #mark(slot: number, standing: Standing): void {
-    const { slots } = this.#shelf
+    const { slots } = this.#owner
     const mark = slots.markOf(slot)
     const before = standingOf(mark)
     if (before !== Standing.kept) {

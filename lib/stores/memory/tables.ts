@@ -3,20 +3,20 @@ import type { Rule } from '../../algorithms/rule.js'
 import { weakTimer } from '../../support/timers.js'
 import { evict } from './eviction.js'
 import { Slots } from './slots.js'
-import { type Shelf, Table } from './table.js'
+import { Table, type TableOwner } from './table.js'
 
 const SHORTEST_SWEEP_INTERVAL_MS = 1000
 /** Spaces the sweeps of a large store, so that they take well under a hundredth of the time. */
 const KEYS_PER_INTERVAL_MS = 100
 
-/** Epoch or monotonic milliseconds, for rules with and without a calendar. */
+/** `calendar` gives epoch milliseconds, for rules with a calendar. Others use `elapsed`, which may be monotonic. */
 export interface Clocks {
   readonly elapsed: () => number
   readonly calendar: () => number
 }
 
 /** All the tables of a store, and the two ways in which keys leave them: expiry and eviction. */
-export class Tables implements Shelf {
+export class Tables implements TableOwner {
   readonly slots = new Slots()
   size = 0
   refusedShare = 0

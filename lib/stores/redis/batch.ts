@@ -17,7 +17,7 @@ import type { Keys } from './keys.js'
 /** Indexes are sent as ASCII characters, which Lua reads far faster than JSON. */
 export const MOST_CLAIMS = 127
 
-/** A batch with any other sequence number has a last key that remembers its reply. */
+/** Sequence numbers for batches without a reply key. Any other batch ends with a key in which Redis keeps its reply. */
 export const Sequence = { none: 0, readOnly: -1 } as const
 
 const Step = { take: 1, peek: 2, part: 3, repeat: 4, amend: 5 } as const
@@ -37,7 +37,7 @@ export class ScriptBatch {
   readonly #keyIndexes = new Map<string, number>()
   /** The last claim that was sent for each rule. */
   readonly #latest = new Map<Rule, { claim: Claim; index: number }>()
-  /** For each operation, how many takes before it it repeats. */
+  /** For each operation, how many identical takes come directly before it. */
   readonly #repeats: number[] = []
   readonly #steps: number[] = []
   readonly #claims: string[] = []
@@ -140,7 +140,7 @@ class Reply {
   }
 }
 
-/** Not for buckets, where each take changes the reset time, nor where each refusal is counted. */
+/** Whether it can go as a repeat. Not for buckets, where each take moves the reset, nor if refusals are counted. */
 function isSameTake(operation: Operation, before: Operation): boolean {
   const claim = operation.claims[0]!
   const other = before.claims[0]!
@@ -150,25 +150,15 @@ function isSameTake(operation: Operation, before: Operation): boolean {
   return areTakes && areAlone && claim.cost > 0 && claim.rule.tolerated === 0 && claim.rule.algorithm !== 'token-bucket'
 }
 
-/** Undefined for the first repeat that is refused, which has a result of its own in the reply. */
+/** A repeat's result, worked out from the one before. Undefined for the first refusal, which is in the reply. */
 function repeatOf({ rule, cost }: Claim, before: Result, followsRepeat: boolean): Result | undefined {
   if (before.verdict !== 'allowed') return followsRepeat ? before : undefined
   if (before.remaining < cost) return undefined
   const { verdict, waitMs, emptyMs, blockedMs, at, generation, credited } = before
   const used = rule.holds ? before.used : before.used + cost
   const held = rule.holds ? before.held + cost : before.held
-  return {
-    verdict,
-    used,
-    held,
-    remaining: before.remaining - cost,
-    waitMs,
-    emptyMs,
-    blockedMs,
-    at,
-    generation,
-    credited
-  }
+  const remaining = before.remaining - cost
+  return { verdict, used, held, remaining, waitMs, emptyMs, blockedMs, at, generation, credited }
 }
 
 function encodeAmendment({ kind, amount, receipt }: Amendment): string {
@@ -188,7 +178,7 @@ function encodeClaim(claim: Claim, now: number): string {
   return `{${fields}${encodeRule(rule)}},`
 }
 
-/** Those of this period, and near its edge those of its neighbour too. */
+/** This period's start and end. Near an edge, the neighbouring period's too, as Redis's clock may be in that one. */
 function boundariesAround(calendar: Calendar, now: number): number[] {
   const { start, end } = periodAt(calendar, now)
   if (now - start < CLOCK_SLACK_MS) return [periodAt(calendar, start - 1).start, start, end]

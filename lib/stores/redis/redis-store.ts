@@ -59,7 +59,7 @@ class RedisBackend implements Backend {
     return this.#hasSlots ? tagOf(key) : 0
   }
 
-  /** The check waits for the client by itself, to hear why it cannot connect. */
+  /** True until the set-up check has passed, as that waits for the client itself, to hear why it cannot connect. */
   isReady(): boolean {
     return !this.#hasWorked || this.#connection.isReady()
   }
@@ -125,18 +125,14 @@ class RedisBackend implements Backend {
   async #check({ shard, onProgress }: BatchContext): Promise<void> {
     if (!this.#checks.has(shard)) {
       const tags = this.#connection.isCluster ? [shard] : [...TAGS.keys()]
-      const check = checkSetUp(
-        this.#connection,
-        tags.map((tag) => this.#keys.ofOwn(tag, 'check')),
-        onProgress
-      ).then((policy) => {
-        this.#hasWorked = true
-        if (policy !== undefined) this.#events.emit({ state: 'evicting', policy })
-      })
-      this.#checks.set(
-        shard,
-        check.finally(() => this.#checks.delete(shard))
-      )
+      const keys = tags.map((tag) => this.#keys.ofOwn(tag, 'check'))
+      const check = checkSetUp(this.#connection, keys, onProgress)
+        .then((policy) => {
+          this.#hasWorked = true
+          if (policy !== undefined) this.#events.emit({ state: 'evicting', policy })
+        })
+        .finally(() => this.#checks.delete(shard))
+      this.#checks.set(shard, check)
     }
     await this.#checks.get(shard)
     onProgress()
