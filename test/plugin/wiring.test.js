@@ -9,43 +9,83 @@ const remaining = async (app, requests) =>
     statusCode === 429 ? 429 : Number(headers['x-ratelimit-remaining'])
   )
 
-await test('routes before the plugin, or after a register that is not awaited', async (t, { store }) => {
+const EARLY_ROUTES = {
+  'before the plugin': '/before',
+  'in a scope before the plugin': '/child',
+  'after a register that is not awaited': '/after'
+}
+
+function withEarlyRoutes(t, store) {
   const app = bareApp(t)
   app.get('/before', limited(perMinute(1)), ok)
   app.register(async (scope) => scope.get('/child', limited(perMinute(1)), async (request) => request.rateLimit.policy))
   app.register(rateLimitPlugin, { store })
   app.get('/after', limited(perMinute(1)), ok)
-  app.get('/typo', limited('nope'), ok)
-  for (const url of ['/before', '/child', '/after']) t.same(await statuses(app, [url, url]), [200, 429], url)
-  for (const response of await responses(app, ['/typo', '/typo']))
+  return app.get('/typo', limited('nope'), ok)
+}
+
+for (const [where, url] of Object.entries(EARLY_ROUTES)) {
+  await test(`a route declared ${where} is limited`, async (t, { store }) => {
+    t.same(await statuses(withEarlyRoutes(t, store), [url, url]), [200, 429])
+  })
+}
+
+await test('an early route that names an unknown policy fails every request', async (t, { store }) => {
+  for (const response of await responses(withEarlyRoutes(t, store), ['/typo', '/typo'])) {
     t.has(response.json(), { code: 'FST_RATE_UNKNOWN_NAME' })
+  }
 })
 
-await test('who shares counters', async (t, { store }) => {
+const head = (url) => ({ method: 'HEAD', url })
+const onHosts = (...hosts) => hosts.map((host) => ({ headers: { host } }))
+
+await test('routes that name one policy share its counter', async (t, { store }) => {
   const app = await build(t, { store, policies: { shared: perMinute(3) } })
-  const inline = perMinute(3)
-  const hooks = [async () => {}]
   app.get('/a', limited('shared'), ok).get('/b', limited('shared'), ok)
-  app.get('/c', limited(inline, { onRequest: hooks }), ok).get('/d', limited(inline, { onRequest: hooks }), ok)
-  app.get('/code/:id', limited(perMinute(1)), ok)
-  app.route({ method: ['POST', 'GET'], url: '/both', handler: ok, ...limited(inline) })
-  app.register(async (scope) => scope.get('/', limited(inline), ok), { prefix: '/scope' })
-  app.get('/host', limited(perMinute(1), { constraints: { host: 'a' } }), ok)
-  app.get('/host', limited(perMinute(1), { constraints: { host: 'b' } }), ok)
-  const head = (url) => ({ method: 'HEAD', url })
   t.same(await statuses(app, ['/a', '/b', '/a', '/b']), [200, 200, 200, 429])
-  t.same(await remaining(app, [head('/c'), '/c', head('/c'), '/c', '/d']), [2, 1, 0, 429, 2])
-  t.same(await remaining(app, [head('/both'), '/both', { method: 'POST', url: '/both' }]), [2, 1, 0])
+})
+
+await test('routes that are given one inline policy count apart', async (t, { store }) => {
+  const app = await build(t, { store })
+  const inline = perMinute(1)
+  app.get('/a', limited(inline), ok).get('/b', limited(inline), ok)
+  t.same(await remaining(app, ['/a', '/a', '/b']), [0, 429, 0])
+})
+
+await test('HEAD shares the counter of its GET', async (t, { store }) => {
+  const app = (await build(t, { store })).get('/', limited(perMinute(3)), ok)
+  t.same(await remaining(app, [head('/'), '/', head('/'), '/']), [2, 1, 0, 429])
+})
+
+await test('the methods of one route share a counter', async (t, { store }) => {
+  const app = await build(t, { store })
+  app.route({ method: ['POST', 'GET'], url: '/', handler: ok, ...limited(perMinute(3)) })
+  t.same(await remaining(app, [head('/'), '/', { method: 'POST' }]), [2, 1, 0])
+})
+
+await test('the root of a prefix has one counter, with or without its slash', async (t, { store }) => {
+  const app = await build(t, { store })
+  app.register(async (scope) => scope.get('/', limited(perMinute(3)), ok), { prefix: '/scope' })
   t.same(await remaining(app, ['/scope', '/scope/', head('/scope/'), head('/scope')]), [2, 1, 0, 429])
+})
+
+await test('another parameter or query gives no new counter', async (t, { store }) => {
+  const app = (await build(t, { store })).get('/code/:id', limited(perMinute(1)), ok)
   t.same(await statuses(app, ['/code/1', '/code/2', '/code/1?x=1']), [200, 429, 429])
-  t.same(
-    await statuses(
-      app,
-      ['a', 'b', 'a'].map((host) => ({ url: '/host', headers: { host } }))
-    ),
-    [200, 200, 429]
-  )
-  t.equal(hooks.length, 1)
+})
+
+await test('routes that differ by a constraint count apart', async (t, { store }) => {
+  const app = await build(t, { store })
+  for (const host of ['a', 'b']) app.get('/', limited(perMinute(1), { constraints: { host } }), ok)
+  t.same(await statuses(app, onHosts('a', 'b', 'a')), [200, 200, 429])
+})
+
+t.test('an array of hooks that routes share is left as it was', async (t) => {
+  const app = await build(t, {})
+  const onRequest = [async () => {}]
+  for (const url of ['/a', '/b']) app.get(url, limited(perMinute(3), { onRequest }), ok)
+  t.same(await remaining(app, ['/a', '/b']), [2, 2])
+  t.equal(onRequest.length, 1)
 })
 
 await test('an inline policy has the same counters in every process', async (t, { store }) => {
@@ -60,19 +100,17 @@ await test('an inline policy has the same counters in every process', async (t, 
   t.same(answers, [0, 1, 429, 0])
 })
 
-t.test('global, default, scopes, false and 404s', async (t) => {
-  const policies = Object.fromEntries(['all', 'fallback', 'outer', 'inner', 'own'].map((name) => [name, perMinute(99)]))
+async function withEverySelection(t) {
+  const names = ['all', 'fallback', 'outer', 'inner', 'own']
+  const policies = Object.fromEntries(names.map((name) => [name, perMinute(99)]))
   const app = await build(t, { policies, global: 'all', default: 'fallback', headers: 'ietf' })
-  app
-    .get('/', ok)
-    .get('/off', limited(false), ok)
-    .get('/own', limited(['own', 'all']), ok)
-  app.get('/alone', limited({ policy: 'own', global: false }), ok).get('/empty', limited([]), ok)
-  app.get(
-    '/pick',
-    limited(async (request) => JSON.parse(request.query.pick)),
-    ok
-  )
+  const fromQuery = async (request) => JSON.parse(request.query.pick)
+  app.get('/', ok)
+  app.get('/off', limited(false), ok)
+  app.get('/own', limited(['own', 'all']), ok)
+  app.get('/alone', limited({ policy: 'own', global: false }), ok)
+  app.get('/empty', limited([]), ok)
+  app.get('/pick', limited(fromQuery), ok)
   app.get('/gone', limited('own'), (_request, reply) => void reply.callNotFound())
   app.register(async (outer) => {
     outer.get('/outer', ok).get('/outer/own', limited('own'), ok)
@@ -81,147 +119,206 @@ t.test('global, default, scopes, false and 404s', async (t) => {
     outer.register(async (child) => child.useRateLimit(false).get('/free', ok))
     outer.useRateLimit('outer')
   })
-  const expected = {
-    '/': 'all fallback',
-    '/missing': 'all fallback',
-    '/off': '',
-    '/own': 'all own',
-    '/gone': 'all own',
-    '/alone': 'own',
-    '/empty': 'all',
-    '/pick?pick="own"': 'all own',
-    '/pick?pick=["own","inner","own"]': 'all own inner',
-    '/pick?pick=false': '',
-    '/outer': 'all outer',
-    '/outer/own': 'all own',
-    '/child': 'all outer',
-    '/inner': 'all inner',
-    '/free': ''
+  return app
+}
+
+const SELECTIONS = {
+  'a route that selects nothing gets the global and the default policy': ['/', ['all', 'fallback']],
+  'a 404 gets the global and the default policy': ['/missing', ['all', 'fallback']],
+  'false turns every policy off': ['/off', []],
+  "a route's selection replaces the default, and the global policy applies once": ['/own', ['all', 'own']],
+  "callNotFound keeps the route's policies": ['/gone', ['all', 'own']],
+  'global: false leaves the global policy out': ['/alone', ['own']],
+  'an empty array leaves only the global policy': ['/empty', ['all']],
+  'a function can select a policy': ['/pick?pick="own"', ['all', 'own']],
+  'a policy that a function selects twice applies once': ['/pick?pick=["own","inner","own"]', ['all', 'own', 'inner']],
+  'a function can turn every policy off': ['/pick?pick=false', []],
+  "a scope's selection replaces the default": ['/outer', ['all', 'outer']],
+  "a route's selection replaces its scope's": ['/outer/own', ['all', 'own']],
+  "a scope inherits its parent's selection": ['/child', ['all', 'outer']],
+  "a scope's selection replaces its parent's": ['/inner', ['all', 'inner']],
+  'a scope can turn every policy off': ['/free', []]
+}
+
+t.test('the nearest selection decides which policies apply', async (t) => {
+  const app = await withEverySelection(t)
+  for (const [behaviour, [url, expected]] of Object.entries(SELECTIONS)) {
+    await t.test(behaviour, async (t) => {
+      const { headers } = await app.inject(url)
+      const applied = [...(headers.ratelimit ?? '').matchAll(/"(\w+)"/g)].map((match) => match[1])
+      t.same(applied, expected)
+    })
   }
-  for (const [url, names] of Object.entries(expected)) {
-    const { headers } = await app.inject(url)
-    t.equal([...(headers.ratelimit ?? '').matchAll(/"(\w+)"/g)].map((match) => match[1]).join(' '), names, url)
-  }
-  t.has((await app.inject('/pick?pick=null')).json(), { code: 'FST_RATE_INVALID_OPTION' })
-  t.has((await app.inject('/pick?pick="constructor"')).json(), { code: 'FST_RATE_UNKNOWN_NAME' })
 })
 
-await test('several limits are all or nothing, across hooks too', async (t, { store }) => {
-  const app = await build(t, { store, global: perMinute(10) })
-  app
-    .get('/', limited(perMinute(2)), ok)
-    .get('/late', limited(perMinute(1, { hook: 'preHandler' })), ok)
-    .get('/other', ok)
-  t.same(await statuses(app, ['/', '/', '/', '/', '/late', '/late', '/late']), [200, 200, 429, 429, 200, 429, 429])
-  t.same(await statuses(app, Array(8).fill('/other')), [...Array(7).fill(200), 429])
-})
-
-await test('costs, and a plan that is raised', async (t, { store }) => {
-  let max = 2
-  const app = await build(t, {
-    store,
-    policies: { ten: perMinute(10), plan: perMinute(async () => max) },
-    global: 'ten'
+for (const [pick, code] of [
+  ['null', 'FST_RATE_INVALID_OPTION'],
+  ['"constructor"', 'FST_RATE_UNKNOWN_NAME']
+]) {
+  t.test(`a function that selects ${pick} is a coded error`, async (t) => {
+    const app = await withEverySelection(t)
+    t.has((await app.inject(`/pick?pick=${pick}`)).json(), { code })
   })
+}
+
+for (const hook of ['onRequest', 'preHandler']) {
+  await test(`a refusal in ${hook} spends nothing of the other limits`, async (t, { store }) => {
+    const app = await build(t, { store, global: perMinute(4) })
+    app.get('/', limited(perMinute(2, { hook })), ok).get('/other', ok)
+    t.same(await statuses(app, 4), [200, 200, 429, 429])
+    t.same(await statuses(app, Array(3).fill('/other')), [200, 200, 429])
+  })
+}
+
+await test('a cost that does not fit is refused, and a smaller one still passes', async (t, { store }) => {
+  const app = await build(t, { store, policies: { ten: perMinute(10) }, global: 'ten' })
   app.get('/', limited({ policy: 'ten', cost: (request) => request.query.cost }), ok)
-  app.get('/plan', limited({ policy: 'plan', global: false }), ok)
   t.same(await remaining(app, ['/?cost=8', '/?cost=5', '/?cost=2']), [2, 429, 0])
-  const passed = async () => (await statuses(app, Array(10).fill('/plan'))).filter((status) => status === 200).length
+})
+
+async function withPlan(t, store, max) {
+  return (await build(t, { store, policies: { plan: perMinute(max) } })).get('/', limited('plan'), ok)
+}
+
+await test('a plan that is raised keeps what was spent', async (t, { store }) => {
+  let max = 2
+  const app = await withPlan(t, store, async () => max)
+  const passed = async () => (await statuses(app, 10)).filter((status) => status === 200).length
   t.equal(await passed(), 2)
   max = 5
   t.equal(await passed(), 3)
-  await t.rejects(app.rateLimits.limiter('plan').peek({ ip: '127.0.0.1' }), { message: /pass \{ max \}/ })
-  t.has(await app.rateLimits.limiter('plan').peek({ ip: '127.0.0.1' }, { max: 9 }), { remaining: 4 })
 })
 
-await test('a policy whose function fails spends nothing, but the others count', async (t, { store }) => {
-  const app = await build(t, { store, global: perMinute(9) })
-  const faults = {
-    FST_RATE_INVALID_AMOUNT: [
-      { max: () => undefined },
-      ...[Number.NaN, -1, 1.5].map((cost) => ({ cost: async () => cost }))
-    ],
-    OWN: ['skip', 'max', 'cost', 'partitionBy'].map((option) => ({
-      hook: 'preHandler',
-      [option]: () => Promise.reject(Object.assign(new Error('own'), { code: 'OWN' }))
-    }))
-  }
-  const cases = Object.entries(faults).flatMap(([code, list]) => list.map((options) => [code, options]))
-  for (const [index, [, options]] of cases.entries()) app.get(`/${index}`, limited(perMinute(5, options)), ok)
-  app.get('/', ok)
-  for (const [index, [code]] of cases.entries())
-    t.has((await app.inject(`/${index}`)).json(), { statusCode: 500, code })
-  t.same(await statuses(app, 2), [200, 429])
+await test('peek must be given the max of a policy whose max is a function', async (t, { store }) => {
+  const app = await withPlan(t, store, async () => 5)
+  await statuses(app, 5)
+  const limiter = app.rateLimits.limiter('plan')
+  await t.rejects(limiter.peek({ ip: '127.0.0.1' }), { message: /pass \{ max \}/ })
+  t.has(await limiter.peek({ ip: '127.0.0.1' }, { max: 9 }), { remaining: 4 })
 })
 
-await test('request.rateLimit refunds and settles', async (t, { store }) => {
+const failing = () => Promise.reject(Object.assign(new Error('own'), { code: 'OWN' }))
+const FAULTS = {
+  'a max function that returns nothing': [{ max: () => undefined }, 'FST_RATE_INVALID_AMOUNT'],
+  'a cost of NaN': [{ cost: async () => Number.NaN }, 'FST_RATE_INVALID_AMOUNT'],
+  'a negative cost': [{ cost: async () => -1 }, 'FST_RATE_INVALID_AMOUNT'],
+  'a fractional cost': [{ cost: async () => 1.5 }, 'FST_RATE_INVALID_AMOUNT'],
+  'a skip function that rejects': [{ hook: 'preHandler', skip: failing }, 'OWN'],
+  'a max function that rejects': [{ hook: 'preHandler', max: failing }, 'OWN'],
+  'a cost function that rejects': [{ hook: 'preHandler', cost: failing }, 'OWN'],
+  'a partitionBy function that rejects': [{ hook: 'preHandler', partitionBy: failing }, 'OWN']
+}
+for (const [fault, [options, code]] of Object.entries(FAULTS)) {
+  await test(`${fault} is a 500 that the other limits count`, async (t, { store }) => {
+    const app = await build(t, { store, global: perMinute(2) })
+    app.get('/faulty', limited(perMinute(5, options)), ok).get('/', ok)
+    t.has((await app.inject('/faulty')).json(), { statusCode: 500, code })
+    t.same(await statuses(app, 2), [200, 429])
+  })
+}
+
+t.test('request.rateLimit is null on a route without limits', async (t) => {
+  const app = await build(t, { policies: { calls: perMinute(5) } })
+  app.get('/', async (request) => ({ lease: request.rateLimit }))
+  t.same((await app.inject('/')).json(), { lease: null })
+})
+
+/** Makes one request, whose handler calls `use` with its lease. Gives the status, and what each policy has left. */
+async function afterUsingLease(t, store, use) {
   const app = await build(t, { store, policies: { calls: perMinute(5), tokens: perMinute(100, { cost: 10 }) } })
   app.addHook('onRequest', signIn)
-  app.get('/none', async (request) => ({ lease: request.rateLimit }))
-  app.get('/refund', limited(['calls', 'tokens']), async (request) => ({ done: await request.rateLimit.refund() }))
-  app.post('/', limited(['calls', 'tokens']), async (request) => ({
-    done: await request.rateLimit.settle(request.body.cost)
-  }))
-  const settle = (cost) => as('a', { method: 'POST', body: { cost } })
-  t.same((await app.inject('/none')).json(), { lease: null })
-  t.same(await statuses(app, [as('a', { url: '/refund' }), settle({ tokens: 60 }), settle(1)]), [200, 200, 500])
+  app.get('/', limited(['calls', 'tokens']), async (request) => ({ done: await use(request.rateLimit) }))
+  const [status] = await statuses(app, [as('a')])
   const left = async (name) => (await app.rateLimits.limiter(name).peek({ user: 'a' })).remaining
-  t.same([await left('calls'), await left('tokens')], [3, 30])
+  return { status, calls: await left('calls'), tokens: await left('tokens') }
+}
+
+await test('refund gives back what every policy charged', async (t, { store }) => {
+  t.same(await afterUsingLease(t, store, (lease) => lease.refund()), { status: 200, calls: 5, tokens: 100 })
 })
 
-t.test('define works from any plugin, once, before ready', async (t) => {
+await test('settle changes the cost of the policy that it names', async (t, { store }) => {
+  t.same(await afterUsingLease(t, store, (lease) => lease.settle({ tokens: 60 })), {
+    status: 200,
+    calls: 4,
+    tokens: 40
+  })
+})
+
+await test('settling two policies with one number fails, and leaves their charges', async (t, { store }) => {
+  t.same(await afterUsingLease(t, store, (lease) => lease.settle(1)), { status: 500, calls: 4, tokens: 90 })
+})
+
+async function withLateDefinition(t) {
   const app = await build(t, { global: 'late' })
   app.get('/', ok).register(async (scope) => scope.rateLimits.define('late', perMinute(1)))
   await app.after()
+  return app
+}
+
+t.test('a later plugin can define a policy', async (t) => {
+  t.same(await statuses(await withLateDefinition(t), 2), [200, 429])
+})
+
+t.test('a policy cannot be defined twice', async (t) => {
+  const app = await withLateDefinition(t)
   t.throws(() => app.rateLimits.define('late', perMinute(1)), { code: 'FST_RATE_INVALID_SETUP', message: /twice/ })
-  t.same(await statuses(app, 2), [200, 429])
+})
+
+t.test('define fails once the app is ready', async (t) => {
+  const app = await (await withLateDefinition(t)).ready()
   t.throws(() => app.rateLimits.define('later', perMinute(1)), { code: 'FST_RATE_INVALID_SETUP' })
+})
+
+t.test('useRateLimit fails once the app is ready', async (t) => {
+  const app = await (await withLateDefinition(t)).ready()
   t.throws(() => app.useRateLimit('late'), { code: 'FST_RATE_INVALID_SETUP' })
 })
 
-t.test('a second registration over the same routes fails; siblings are independent', async (t) => {
-  const store = memoryStore()
-  const register = async (scope) => {
-    await scope.register(rateLimitPlugin, { store, global: perMinute(1) })
-    scope.get('/', ok)
-  }
-  for (const order of [
-    [rateLimitPlugin, rateLimitPlugin],
-    [rateLimitPlugin, register],
-    [register, rateLimitPlugin]
-  ]) {
+const limitedScope = (store) => async (scope) => {
+  await scope.register(rateLimitPlugin, { store, global: perMinute(1) })
+  scope.get('/', ok)
+}
+
+const SECOND_REGISTRATIONS = {
+  'in the same scope': [rateLimitPlugin, rateLimitPlugin],
+  'in a child scope': [rateLimitPlugin, limitedScope()],
+  'in the parent scope': [limitedScope(), rateLimitPlugin]
+}
+for (const [where, plugins] of Object.entries(SECOND_REGISTRATIONS)) {
+  t.test(`a second registration ${where} stops start-up`, async (t) => {
     const app = bareApp(t)
-    for (const plugin of order) app.register(plugin)
+    for (const plugin of plugins) app.register(plugin)
     await t.rejects(app.ready(), { code: 'FST_RATE_INVALID_SETUP' })
-  }
-  const app = bareApp(t).register(register, { prefix: '/a' }).register(register, { prefix: '/b' })
+  })
+}
+
+t.test('registrations in sibling scopes count apart, even on one store', async (t) => {
+  const scope = limitedScope(memoryStore())
+  const app = bareApp(t).register(scope, { prefix: '/a' }).register(scope, { prefix: '/b' })
   t.same(await statuses(app, ['/a', '/b', '/a']), [200, 200, 429])
 })
 
 t.test('two early routes that only constraints tell apart are a coded error', async (t) => {
   const app = bareApp(t).register(rateLimitPlugin)
   for (const host of ['a', 'b']) app.get('/', limited(perMinute(1), { constraints: { host } }), ok)
-  const [, second] = await responses(
-    app,
-    ['a', 'b'].map((host) => ({ headers: { host } }))
-  )
+  const [, second] = await responses(app, onHosts('a', 'b'))
   t.match(second.json(), { code: 'FST_RATE_INVALID_SETUP', message: /Await the plugin/ })
 })
 
-t.test('an onRoute hook may set inline policies, whichever comes first', async (t) => {
-  for (const isHookFirst of [true, false]) {
+const setInlinePolicy = (route) => {
+  route.config = { ...route.config, rateLimit: perMinute(3) }
+}
+for (const order of ['before', 'after']) {
+  t.test(`an onRoute hook added ${order} the plugin may set inline policies`, async (t) => {
     const app = bareApp(t)
-    const addHook = () =>
-      app.addHook('onRoute', (route) => {
-        route.config = { ...route.config, rateLimit: perMinute(3) }
-      })
-    if (isHookFirst) addHook()
+    if (order === 'before') app.addHook('onRoute', setInlinePolicy)
     await app.register(rateLimitPlugin)
-    if (!isHookFirst) addHook()
+    if (order === 'after') app.addHook('onRoute', setInlinePolicy)
     app.get('/', ok).post('/', limited(perMinute(1)), ok)
-    t.same(await remaining(app, [{ method: 'HEAD' }, '/', { method: 'HEAD' }, { method: 'POST' }]), [2, 1, 0, 2])
-  }
-})
+    t.same(await remaining(app, [head('/'), '/', head('/'), { method: 'POST' }]), [2, 1, 0, 2])
+  })
+}
 
 t.test("a route outside the plugin's scope that asks for a limit is a coded error", async (t) => {
   const app = bareApp(t).register(async (scope) => scope.register(rateLimitPlugin))
