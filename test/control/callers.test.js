@@ -51,9 +51,13 @@ await t.test('top orders callers by the count that is asked for', async (t) => {
   t.same(await app.rateLimits.top('api', { by: 'refused' }), [{ key: 'pushy', allowed: 1, refused: 4 }])
 })
 
-await t.test('top gives coded errors for bad input', async (t) => {
+await t.test('top rejects an unknown policy with a coded error', async (t) => {
   const { app } = await appWith(t, 3)
   await t.rejects(app.rateLimits.top('apy'), { code: /^FST_RATE_UNKNOWN/ })
+})
+
+await t.test('top rejects a bad option with a coded error', async (t) => {
+  const { app } = await appWith(t, 3)
   for (const bad of [{ by: 'size' }, { limit: 101 }]) {
     await t.rejects(app.rateLimits.top('api', bad), { code: 'FST_RATE_INVALID_OPTION' })
   }

@@ -13,17 +13,21 @@ async function serve(t, file, env) {
   return /http:\S+\d/.exec(await once(child.stdout, 'data'))[0]
 }
 
-await t.test('the basic example allows 10 a minute, and two copies on Redis share them', async (t) => {
+async function twelveCalls(urls) {
+  const statuses = []
+  for (let call = 0; call < 12; call++) statuses.push((await fetch(urls[call % urls.length])).status)
+  return statuses
+}
+const TEN_ALLOWED = [...Array(10).fill(200), 429, 429]
+
+await t.test('the basic example allows 10 a minute', async (t) => {
+  t.same(await twelveCalls([await serve(t, 'examples/basic.js')]), TEN_ALLOWED)
+})
+
+await t.test('two copies of the basic example share their limit on Redis', async (t) => {
   const { server } = await realRedis(t)
-  for (const [copies, env] of [
-    [1, {}],
-    [2, { REDIS_URL: server.url }]
-  ]) {
-    const urls = await Promise.all(times(copies, () => serve(t, 'examples/basic.js', env)))
-    const statuses = []
-    for (let call = 0; call < 12; call++) statuses.push((await fetch(urls[call % copies])).status)
-    t.same(statuses, [...Array(10).fill(200), 429, 429])
-  }
+  const urls = await Promise.all(times(2, () => serve(t, 'examples/basic.js', { REDIS_URL: server.url })))
+  t.same(await twelveCalls(urls), TEN_ALLOWED)
 })
 
 await t.test('the demo has a page on which its noisy tenant is the busiest', async (t) => {
@@ -68,10 +72,20 @@ await t.test('an urgent call goes before a waiting reconciliation, and its webho
   t.same((await service.inject('/documents/urgent')).json(), { status: 'Completed' })
 })
 
-await t.test('either signature may match, within 300 s', async (t) => {
-  const now = Math.floor(Date.now() / 1000)
+const now = Math.floor(Date.now() / 1000)
+
+await t.test('a webhook is signed if its second signature matches', async (t) => {
   t.ok(isSigned('new', 'body', `${sign('old', 'body', now)}, s1=${sign('new', 'body', now).split('s0=')[1]}`))
-  for (const header of [sign('new', 'body', now - 400), sign('new', 'other'), `t=${now}, s0=abc`, undefined]) {
-    t.notOk(isSigned('new', 'body', header))
-  }
 })
+
+const BAD_SIGNATURES = {
+  'is older than 300 s': sign('new', 'body', now - 400),
+  'is for another body': sign('new', 'other'),
+  'is malformed': `t=${now}, s0=abc`,
+  'is missing': undefined
+}
+for (const [fault, header] of Object.entries(BAD_SIGNATURES)) {
+  await t.test(`a webhook is not signed if its signature ${fault}`, async (t) => {
+    t.notOk(isSigned('new', 'body', header))
+  })
+}

@@ -3,7 +3,7 @@ import { build, limited, ok, perMinute, statuses } from '../helpers/app.js'
 import { gate, onEveryStore, times, turn } from '../helpers/stores.js'
 
 const test = await onEveryStore(t)
-const attempt = (status, account = 'a') => ({ method: 'POST', url: '/', body: { status, account } })
+const attempt = (status) => ({ method: 'POST', url: '/', body: { status, account: 'a' } })
 
 async function login(t, store, more) {
   const policy = { max: 5, timeWindow: '15m', count: 'failed', block: '1h', hook: 'preHandler', ...more }
@@ -49,33 +49,18 @@ for (const algorithm of ['fixed-window', 'sliding-window', 'token-bucket']) {
     const guard = await login(t, store, { algorithm })
     await inParallel(guard, advance, [attempt(401), ...times(30, () => attempt(200))])
     const sequence = [...Array(9).fill(500), ...Array(9).fill(200), 401, 401, 401, 200, 401]
-    t.same(
-      await statuses(
-        guard.app,
-        [...sequence, 200].map((status) => attempt(status))
-      ),
-      [...sequence, 429]
-    )
+    t.same(await statuses(guard.app, [...sequence, 200].map(attempt)), [...sequence, 429])
   })
 }
 
-await test("count: 'succeeded', and a function", async (t, { store }) => {
-  const succeeded = await login(t, store, { count: 'succeeded', max: 2 })
-  t.same(
-    await statuses(
-      succeeded.app,
-      [400, 500, 200, 302, 200].map((status) => attempt(status))
-    ),
-    [400, 500, 200, 302, 429]
-  )
-  const custom = await login(t, store, { count: (_request, reply) => reply.statusCode === 418, max: 1 })
-  t.same(
-    await statuses(
-      custom.app,
-      [400, 418, 200].map((status) => attempt(status, 'b'))
-    ),
-    [400, 418, 429]
-  )
+await test("count: 'succeeded' counts only the answers below 400", async (t, { store }) => {
+  const { app } = await login(t, store, { count: 'succeeded', max: 2 })
+  t.same(await statuses(app, [400, 500, 200, 302, 200].map(attempt)), [400, 500, 200, 302, 429])
+})
+
+await test('a count function chooses the answers that count', async (t, { store }) => {
+  const { app } = await login(t, store, { count: (_request, reply) => reply.statusCode === 418, max: 1 })
+  t.same(await statuses(app, [400, 418, 200].map(attempt)), [400, 418, 429])
 })
 
 t.test('a count function that throws keeps the charge, and is logged', async (t) => {
@@ -85,33 +70,33 @@ t.test('a count function that throws keeps the charge, and is logged', async (t)
   t.has(app.logs, [{ code: 'FST_RATE_COUNT_FAILED' }])
 })
 
-await test("count: 'failed' sees authentication fail, but not our own refusals", async (t, { store }) => {
+await test("count: 'failed' sees authentication fail", async (t, { store }) => {
   const app = await build(t, { store, global: perMinute(2, { count: 'failed' }) })
-  app.addHook('onRequest', async (request, reply) => (request.query.bad ? reply.code(401).send() : undefined))
-  app.get('/', limited(perMinute(1)), ok).get('/login', ok)
-  t.same(
-    await statuses(app, ['/', '/', '/', '/', '/login?bad=1', '/login?bad=1', '/login?bad=1']),
-    [200, 429, 429, 429, 401, 401, 429]
-  )
+  app.addHook('onRequest', async (_request, reply) => reply.code(401).send()).get('/', ok)
+  t.same(await statuses(app, 3), [401, 401, 429])
 })
 
-await test('a waiter holds nothing else, and is charged once', async (t, { store, advance }) => {
-  for (const hook of ['onRequest', 'preHandler']) {
-    const policies = { [hook]: perMinute(4), slot: { algorithm: 'concurrency', max: 1, queue: { limit: 3 }, hook } }
+await test("count: 'failed' does not count the refusals of another limit", async (t, { store }) => {
+  const app = await build(t, { store, global: perMinute(2, { count: 'failed' }) })
+  app.get('/', limited(perMinute(1)), ok).get('/login', (_request, reply) => reply.code(401).send())
+  t.same(await statuses(app, 4), [200, 429, 429, 429])
+  t.same(await statuses(app, Array(3).fill('/login')), [401, 401, 429])
+})
+
+for (const hook of ['onRequest', 'preHandler']) {
+  await test(`a waiter in ${hook} holds nothing else, and is charged once`, async (t, { store, advance }) => {
+    const policies = { rate: perMinute(4), slot: { algorithm: 'concurrency', max: 1, queue: { limit: 3 }, hook } }
     const app = await build(t, { store, policies })
     const { open, opened } = gate()
-    await app.get('/', limited([hook, 'slot']), () => opened).ready()
-    const all = Promise.all(times(4, () => app.inject('/')))
+    await app.get('/', limited(['rate', 'slot']), () => opened).ready()
+    const all = Promise.all(times(4, () => statuses(app, 1)))
     for (let turns = 0; turns < 5; turns++) await advance()
-    t.has(await app.rateLimits.limiter(hook).peek({ ip: '127.0.0.1' }), { remaining: 3 })
+    t.has(await app.rateLimits.limiter('rate').peek({ ip: '127.0.0.1' }), { remaining: 3 })
     open('ok')
-    t.same(
-      (await all).map(({ statusCode }) => statusCode),
-      [200, 200, 200, 200]
-    )
+    t.same((await all).flat(), [200, 200, 200, 200])
     t.same(await statuses(app, 1), [429])
-  }
-})
+  })
+}
 
 await test('a waiter for one limit does not hold up callers of another', async (t, { store, advance }) => {
   const policies = {
