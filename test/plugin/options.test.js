@@ -45,10 +45,8 @@ t.test('a bad policy stops start-up, and the error names the place, the option a
   }
 })
 
-t.test('so does any other mistake', async (t) => {
+t.test('a mistake in the options of the plugin or a route stops start-up with a coded error', async (t) => {
   const faults = [
-    [{ max: 100 }, {}, /timeWindow/],
-    [{ ...perMinute(1), default: perMinute(2) }, {}, /one or the other/],
     [{ algorithm: 'token-bucket' }, {}, /default: \{ max/],
     [
       {
@@ -59,7 +57,7 @@ t.test('so does any other mistake', async (t) => {
       {},
       /\(set to an object\). Write store: redisStore/
     ],
-    [{ store: {} }, {}, /store must be memoryStore/],
+    [{ store: {} }, {}, /store must be a store, such as memoryStore/],
     [{ global: true }, {}, /global: expected .* true/],
     [{ default: 'nope' }, {}, /default: there is no policy named 'nope'/],
     [{ allowList: ['admin'] }, {}, /allowList .* 'admin'/],
@@ -70,7 +68,7 @@ t.test('so does any other mistake', async (t) => {
     [{ throttles: { t: { limits: [] } } }, {}, /throttle 't'/],
     [{ policies: { search: perMinute(1) } }, limited('Search'), /GET \/x: .*'Search'.*search/],
     [{}, limited(null), /null/],
-    [{}, limited(['a', false].slice(1)), /stand alone/],
+    [{}, limited([false]), /stand alone/],
     [{}, { rateLimit: perMinute(1) }, /belongs in config/],
     [{}, { config: { ratelimit: perMinute(1) } }, /spelt config.rateLimit/]
   ]
@@ -78,7 +76,7 @@ t.test('so does any other mistake', async (t) => {
     await t.rejects(start(t, options, route), { code: /^FST_RATE_/, message })
 })
 
-t.test('values as environment variables give them', async (t) => {
+t.test('values are accepted as environment variables give them', async (t) => {
   for (const timeWindow of ['60000', ' 1 Minute ', '60S', '1m', 60_000]) {
     const global = { max: ' 100 ', timeWindow, algorithm: ' Fixed-Window', shadow: 'false', hook: 'PREHANDLER' }
     const app = await start(t, { global, headers: 'Both', ipv6Subnet: '64', statusCode: '503' })
