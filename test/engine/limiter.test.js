@@ -1,5 +1,6 @@
 import { createLimiter } from 'fastify-rate-policies/core'
 import t from 'tap'
+import { readKey } from '../../dist/lib/options/key.js'
 import { fakeClock, onEveryStore, times } from '../helpers/stores.js'
 
 const test = await onEveryStore(t)
@@ -7,17 +8,29 @@ const make = (store, options) => createLimiter({ name: 'test', store, ...options
 const passes = async (limiter, count) =>
   (await Promise.all(times(count, () => limiter.acquire('key')))).filter((lease) => lease.allowed).length
 
-await test('a lease reports, and a refusal is a value', async (t, { store, advance }) => {
-  const limiter = make(store, { max: 2, timeWindow: '1m' })
+await test('a lease reports its policy, its key and what is left', async (t, { store }) => {
+  const lease = await make(store, { max: 2, timeWindow: '1m' }).acquire(7, { cost: '2' })
   const base = { policy: 'test', key: '7', max: 2, used: 2, retryAfterMs: undefined, reason: undefined }
-  t.strictSame(
-    { ...(await limiter.acquire(7, { cost: '2' })) },
-    { ...base, allowed: true, remaining: 0, resetMs: 60_000 }
-  )
+  t.strictSame({ ...lease }, { ...base, allowed: true, remaining: 0, resetMs: 60_000 })
+})
+
+await test('a refusal is a value that names the wait', async (t, { store, advance }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
+  await limiter.acquire(7, { cost: 2 })
   await advance(45_500)
   t.has(await limiter.acquire('7'), { allowed: false, reason: 'limit', retryAfterMs: 14_500 })
-  t.has(await limiter.acquire('8', { cost: 3 }), { reason: 'too-costly', retryAfterMs: undefined })
-  t.has(await limiter.peek('8'), { allowed: true, remaining: 2 })
+})
+
+await test('a cost above max is refused with no wait, and spends nothing', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
+  t.has(await limiter.acquire('key', { cost: 3 }), { reason: 'too-costly', retryAfterMs: undefined })
+  t.has(await limiter.peek('key'), { allowed: true, remaining: 2 })
+})
+
+await test('stats count allowed and refused calls, but no peeks', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
+  await limiter.peek('key')
+  for (const cost of [2, 1, 3]) await limiter.acquire('key', { cost })
   t.same(limiter.stats(), { allowed: 1, refused: 2, shadowRefused: 0, queued: 0, active: 0 })
 })
 
@@ -49,7 +62,7 @@ await test('a bucket is exact past 2^53', async (t, { store, advance }) => {
   t.equal((await limiter.peek('key')).remaining, Number((BigInt(max) * BigInt(elapsed)) / BigInt(window)))
 })
 
-await test('1 per 365 days, with a waiter', async (t, { store, advance }) => {
+await test('a waiter is served after a window of 365 days', async (t, { store, advance }) => {
   const limiter = make(store, { max: 1, timeWindow: '365 days', queue: { limit: 1, maxWait: '2 years' } })
   await limiter.acquire('key')
   const waiter = limiter.acquire('key')
@@ -62,30 +75,51 @@ await test('1 per 365 days, with a waiter', async (t, { store, advance }) => {
 })
 
 for (const algorithm of ['fixed-window', 'sliding-window', 'token-bucket']) {
-  await test(`${algorithm}: refund, settle and update`, async (t, { store, advance }) => {
-    const limiter = make(store, { algorithm, max: 2, timeWindow: '1s' })
+  const perSecond = (store, max) => make(store, { algorithm, max, timeWindow: '1s' })
+
+  /** A lease of `cost`, beside one permit that stays spent, out of 5. */
+  async function secondLease(store, cost) {
+    const limiter = perSecond(store, 5)
+    await limiter.acquire('key')
+    return { limiter, lease: await limiter.acquire('key', { cost }) }
+  }
+
+  await test(`${algorithm}: a refund never credits a later window`, async (t, { store, advance }) => {
+    const limiter = perSecond(store, 2)
     const late = [await limiter.acquire('key'), await limiter.acquire('key')]
     await advance(1000)
     t.equal(await passes(limiter, 1), 1)
     for (const lease of late) await lease.refund()
-    t.equal(await passes(limiter, 5), 1, 'a refund never credits a later window')
+    t.equal(await passes(limiter, 5), 1)
+  })
 
+  await test(`${algorithm}: a new max applies to what was spent`, async (t, { store }) => {
+    const limiter = perSecond(store, 2)
+    await passes(limiter, 5)
     limiter.update({ max: 5 })
-    t.equal(await passes(limiter, 9), 3, 'a new max applies to what was spent')
+    t.equal(await passes(limiter, 9), 3)
+  })
 
-    const left = async () => (await limiter.peek('other')).remaining
-    await limiter.acquire('other')
-    const over = await limiter.acquire('other', { cost: 3 })
-    over.settle(1)
-    t.equal(await left(), 3, 'settles')
-    over.refund()
-    over.refund()
-    t.equal(await left(), 4, 'refunds once')
-    const under = await limiter.acquire('other')
-    under.settle(20)
-    t.has(await limiter.acquire('other', { cost: 0 }), { allowed: false }, 'in debt')
-    await under.refund()
-    t.equal(await left(), 4, 'a refund undoes the settled cost')
+  await test(`${algorithm}: settling for less gives the difference back`, async (t, { store }) => {
+    const { limiter, lease } = await secondLease(store, 3)
+    lease.settle(1)
+    t.has(await limiter.peek('key'), { remaining: 3 })
+  })
+
+  await test(`${algorithm}: a second refund gives nothing back`, async (t, { store }) => {
+    const { limiter, lease } = await secondLease(store, 3)
+    lease.settle(1)
+    lease.refund()
+    lease.refund()
+    t.has(await limiter.peek('key'), { remaining: 4 })
+  })
+
+  await test(`${algorithm}: settling above max refuses even a free call, until the refund`, async (t, { store }) => {
+    const { limiter, lease } = await secondLease(store, 1)
+    lease.settle(20)
+    t.has(await limiter.acquire('key', { cost: 0 }), { allowed: false })
+    await lease.refund()
+    t.has(await limiter.peek('key'), { remaining: 4 })
   })
 }
 
@@ -98,39 +132,72 @@ await test('a late refund gives a bucket no more than it would have had', async 
   t.equal(await passes(limiter, 9), 1)
 })
 
-await test('concurrency permits return once, by release or disposal', async (t, { store }) => {
+await test('a concurrency refusal names no wait', async (t, { store }) => {
   const limiter = make(store, { algorithm: 'concurrency', max: 2 })
-  const [first, second] = [await limiter.acquire('key'), await limiter.acquire('key')]
+  await passes(limiter, 2)
   t.has(await limiter.acquire('key'), { allowed: false, retryAfterMs: undefined })
-  first.release()
-  first.refund()
-  first[Symbol.dispose]()
+})
+
+await test('a concurrency permit returns once, however often it is given back', async (t, { store }) => {
+  const limiter = make(store, { algorithm: 'concurrency', max: 2 })
+  const lease = await limiter.acquire('key')
+  await passes(limiter, 2)
+  lease.release()
+  lease.refund()
+  lease[Symbol.dispose]()
   t.equal(limiter.stats().active, 1)
-  t.equal(await passes(limiter, 3), 1)
-  second[Symbol.dispose]()
   t.equal(await passes(limiter, 3), 1)
 })
 
-await test('block, reset and shadow', async (t, { store, advance }) => {
+await test('disposing of a lease returns its concurrency permit', async (t, { store }) => {
+  const limiter = make(store, { algorithm: 'concurrency', max: 2 })
+  const lease = await limiter.acquire('key')
+  await passes(limiter, 2)
+  lease[Symbol.dispose]()
+  t.equal(await passes(limiter, 3), 1)
+})
+
+/** A limiter whose next refusal of 'key' starts a block of a minute. */
+async function aboutToBlock(store) {
   const limiter = make(store, { max: 1, timeWindow: '1s', block: '1m' })
   await limiter.acquire('key')
-  t.has(await limiter.peek('key'), { reason: 'limit' }, 'a peek starts no block')
+  return limiter
+}
+
+await test('a peek starts no block', async (t, { store }) => {
+  const limiter = await aboutToBlock(store)
+  t.has(await limiter.peek('key'), { reason: 'limit' })
+})
+
+await test('a refusal starts a block, which later calls do not extend', async (t, { store, advance }) => {
+  const limiter = await aboutToBlock(store)
   t.has(await limiter.acquire('key'), { reason: 'blocked', retryAfterMs: 60_000 })
   await advance(59_000)
-  t.has(await limiter.acquire('key'), { reason: 'blocked', retryAfterMs: 1000 }, 'knocking does not extend it')
+  t.has(await limiter.acquire('key'), { reason: 'blocked', retryAfterMs: 1000 })
+})
+
+await test('a reset lifts a block', async (t, { store }) => {
+  const limiter = await aboutToBlock(store)
+  await limiter.acquire('key')
   await limiter.reset('key')
   t.equal(await passes(limiter, 1), 1)
+})
+
+await test('a block by hand lasts for the time that it is given', async (t, { store }) => {
+  const limiter = await aboutToBlock(store)
   await limiter.block('other', '5s')
   t.has(await limiter.acquire('other'), { reason: 'blocked', retryAfterMs: 5000 })
+})
 
-  const shadow = make(store, { name: 'shadow', max: 1, timeWindow: '1s', shadow: true, queue: { limit: 5 } })
-  t.equal(await passes(shadow, 3), 3)
-  t.has(shadow.stats(), { allowed: 3, refused: 0, shadowRefused: 2 })
+await test('a shadow limit lets every call through at once, and counts its refusals', async (t, { store }) => {
+  const limiter = make(store, { max: 1, timeWindow: '1s', shadow: true, queue: { limit: 5 } })
+  t.equal(await passes(limiter, 3), 3)
+  t.has(limiter.stats(), { allowed: 3, refused: 0, shadowRefused: 2 })
 })
 
 await test('long keys, and keys that look like their digests, stay apart', async (t, { store }) => {
   const limiter = make(store, { max: 1, timeWindow: '1m' })
-  const { readKey } = await import('../../dist/lib/options/key.js')
+
   const long = 'x'.repeat(100_000)
   const keys = [`${long}a`, `${long}b`, readKey(`${long}a`), `${long}\ud800`, `${long}\ud801`]
   for (const expected of [true, false]) {
@@ -138,56 +205,84 @@ await test('long keys, and keys that look like their digests, stay apart', async
   }
 })
 
-await test('bad input gets a coded error and harms no counter', async (t, { store }) => {
+await test('a bad cost is a coded error, and spends nothing', async (t, { store }) => {
   const limiter = make(store, { max: 2, timeWindow: '1m' })
   for (const cost of [Number.NaN, -1, 1.5, 'two', null, Infinity]) {
     await t.rejects(limiter.acquire('key', { cost }), { code: 'FST_RATE_INVALID_AMOUNT' })
   }
-  for (const key of [undefined, null, {}, Number.NaN, true])
+  t.equal(await passes(limiter, 3), 2)
+})
+
+await test('a bad key is a coded error', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
+  for (const key of [undefined, null, {}, Number.NaN, true]) {
     await t.rejects(limiter.acquire(key), { code: 'FST_RATE_INVALID_KEY' })
+  }
+})
+
+await test('a bad option of a call is a coded error, and spends nothing', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
   for (const options of [2, { cots: 1 }, { maxWait: 'soon' }, { signal: {} }]) {
     await t.rejects(limiter.acquire('key', options), { code: 'FST_RATE_INVALID_OPTION' })
   }
+  t.equal(await passes(limiter, 3), 2)
+})
+
+await test('a bad update is a coded error, and leaves the limit as it was', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
   for (const changes of [{ max: -1 }, { refill: 1 }, { algorithm: 'concurrency' }]) {
     t.throws(() => limiter.update(changes), { code: 'FST_RATE_INVALID_OPTION' })
   }
+  t.equal(await passes(limiter, 3), 2)
+})
+
+await test('a bad settlement is a coded error, and leaves the charge as it was', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
   const lease = await limiter.acquire('key')
   t.throws(() => lease.settle(-1), { code: 'FST_RATE_INVALID_AMOUNT' })
   t.throws(() => lease.settle({ other: 1 }), { code: 'FST_RATE_UNKNOWN_NAME' })
   t.equal(await passes(limiter, 3), 1)
+})
+
+await test('a call after close is a coded error', async (t, { store }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
   await limiter.close()
   await t.rejects(limiter.acquire('key'), { code: 'FST_RATE_CLOSED' })
 })
 
-await test("a call's own max holds when it is refunded or settled", async (t, { store, advance }) => {
-  const limiter = make(store, { algorithm: 'token-bucket', max: 1000, timeWindow: '10s' })
-  for (const [key, change, remaining] of [
-    ['refunded', (lease) => lease.refund(), 2],
-    ['settled', (lease) => lease.settle(2), 0]
-  ]) {
-    await limiter.acquire(key, { max: 10, cost: 8 })
-    const lease = await limiter.acquire(key, { max: 10 })
+for (const [outcome, change, remaining] of [
+  ['refunded', (lease) => lease.refund(), 2],
+  ['settled', (lease) => lease.settle(2), 0]
+]) {
+  await test(`a call's own max holds when it is ${outcome}`, async (t, { store, advance }) => {
+    const limiter = make(store, { algorithm: 'token-bucket', max: 1000, timeWindow: '10s' })
+    await limiter.acquire('key', { max: 10, cost: 8 })
+    const lease = await limiter.acquire('key', { max: 10 })
     await advance(100)
     await change(lease)
-    t.has(await limiter.peek(key, { max: 10 }), { remaining }, key)
+    t.has(await limiter.peek('key', { max: 10 }), { remaining })
+  })
+}
+
+await test('acquireSync decides in memory, and is a coded error on a shared store', async (t, { store, kind }) => {
+  const limiter = make(store, { max: 2, timeWindow: '1m' })
+  if (kind === 'memory') {
+    t.has(limiter.acquireSync('key', 2), { allowed: true })
+    t.has(limiter.acquireSync('key', 1), { allowed: false })
+  } else {
+    t.throws(() => limiter.acquireSync('key'), { code: 'FST_RATE_NOT_SYNCHRONOUS' })
   }
 })
 
-await test('acquireSync and names', async (t, { store, kind }) => {
-  const limiter = make(store, { max: 2, timeWindow: '1m' })
+await test('unnamed limiters count apart in memory, and are a coded error on a shared store', async (t, {
+  store,
+  kind
+}) => {
   const unnamed = () => createLimiter({ max: 1, timeWindow: '1m', store })
-  if (kind !== 'memory') {
-    t.throws(() => limiter.acquireSync('key'), { code: 'FST_RATE_NOT_SYNCHRONOUS' })
-    t.throws(unnamed, { code: 'FST_RATE_INVALID_OPTION', message: /name is required/ })
+  if (kind === 'memory') {
+    for (const limiter of [unnamed(), unnamed()]) t.has(limiter.acquireSync('key'), { allowed: true })
   } else {
-    t.same(
-      [2, 1].map((cost) => limiter.acquireSync('key', cost).allowed),
-      [true, false]
-    )
-    t.same(
-      [unnamed(), unnamed()].map((each) => each.acquireSync('key').allowed),
-      [true, true]
-    )
+    t.throws(unnamed, { code: 'FST_RATE_INVALID_OPTION', message: /name is required/ })
   }
 })
 

@@ -23,17 +23,23 @@ function track(limiter, options) {
 const results = (calls) => calls.map((call) => call.result)
 
 for (const algorithm of ['fixed-window', 'sliding-window', 'token-bucket']) {
-  await test(`${algorithm}: serves in order, and counts the waiters ahead`, async (t, { store, advance }) => {
+  await test(`${algorithm}: waiters are served in the order that they came`, async (t, { store, advance }) => {
     const limiter = make(store, { algorithm, max: 1, timeWindow: '1s', queue: { limit: 3 } })
-    const calls = times(5, () => track(limiter))
-    await advance()
-    t.has(calls[4].lease, { reason: 'queue-full', retryAfterMs: 4000 })
-    t.has(await limiter.acquire('key', { maxWait: 0 }), { reason: 'limit', retryAfterMs: 4000 })
+    const calls = times(4, () => track(limiter))
     await advance(3000)
     t.same(
       calls.map(({ at }) => at),
-      [0, 1000, 2000, 3000, 0]
+      [0, 1000, 2000, 3000]
     )
+  })
+
+  await test(`${algorithm}: a refusal's wait counts the waiters ahead`, async (t, { store, advance }) => {
+    const limiter = make(store, { algorithm, max: 1, timeWindow: '1s', queue: { limit: 3 } })
+    const overflow = times(5, () => track(limiter)).at(-1)
+    await advance()
+    t.has(overflow, { at: 0, lease: { reason: 'queue-full', retryAfterMs: 4000 } })
+    t.has(await limiter.acquire('key', { maxWait: 0 }), { reason: 'limit', retryAfterMs: 4000 })
+    await advance(3000)
     t.same(limiter.stats(), { allowed: 4, refused: 2, shadowRefused: 0, queued: 0, active: 0 })
   })
 }
@@ -47,18 +53,30 @@ await test('a wait that cannot end in time is refused at once', async (t, { stor
   t.same(results(calls), ['allowed', 'allowed', 'allowed', 'queue-timeout'])
 })
 
-await test('the limit counts permits, and nobody overtakes', async (t, { store, advance }) => {
+await test("the queue's limit counts permits, not calls", async (t, { store, advance }) => {
   const limiter = make(store, { algorithm: 'concurrency', max: 3, queue: { limit: 4, maxWait: '5s' } })
-  const calls = [2, 3, 1, 1, 4].map((cost) => track(limiter, { cost }))
+  const calls = [2, 3, 1, 1].map((cost) => track(limiter, { cost }))
   await advance()
   t.same(results(calls).slice(0, 2), ['allowed', undefined])
-  t.equal(calls[4].result, 'too-costly')
-  t.same(results(calls.slice(2, 4)).sort(), ['queue-full', undefined])
-  calls[0].lease.release()
+  t.same(results(calls.slice(2)).sort(), ['queue-full', undefined])
+})
+
+await test('a cost above max is too costly, though the queue is full too', async (t, { store, advance }) => {
+  const limiter = make(store, { algorithm: 'concurrency', max: 3, queue: { limit: 4, maxWait: '5s' } })
+  const calls = [2, 3, 1, 4].map((cost) => track(limiter, { cost }))
   await advance()
-  t.equal(calls[1].result, 'allowed')
+  t.equal(calls[3].result, 'too-costly')
+})
+
+await test('a cheap call does not overtake a costly one', async (t, { store, advance }) => {
+  const limiter = make(store, { algorithm: 'concurrency', max: 3, queue: { limit: 4, maxWait: '5s' } })
+  const [holder, costly, cheap] = [2, 3, 1].map((cost) => track(limiter, { cost }))
+  await advance()
+  holder.lease.release()
+  await advance()
+  t.equal(costly.result, 'allowed')
   await advance(5000)
-  t.same(results(calls.slice(2, 4)).sort(), ['queue-full', 'queue-timeout'])
+  t.equal(cheap.result, 'queue-timeout')
 })
 
 await test('newest first refuses the oldest to make room', async (t, { store, advance }) => {
@@ -69,8 +87,15 @@ await test('newest first refuses the oldest to make room', async (t, { store, ad
   await advance()
   t.same(results(calls), ['allowed', 'queue-full', undefined, 'allowed'])
   await limiter.close()
+})
+
+await test('close refuses those who wait', async (t, { store, advance }) => {
+  const limiter = make(store, { algorithm: 'concurrency', max: 1, queue: { limit: 2, order: 'newest-first' } })
+  const [, waiter] = times(2, () => track(limiter))
   await advance()
-  t.equal(calls[2].result, 'closed')
+  await limiter.close()
+  await advance()
+  t.equal(waiter.result, 'closed')
 })
 
 await test('those who abort give up their turn', async (t, { store, advance }) => {
@@ -84,16 +109,23 @@ await test('those who abort give up their turn', async (t, { store, advance }) =
   t.has(calls[11], { result: 'allowed', at: 1000 })
 })
 
-await test('waiters see an update at once', async (t, { store, advance }) => {
+await test('a higher max serves a waiter at once', async (t, { store, advance }) => {
   const limiter = make(store, { max: 3, timeWindow: '10s', queue: { limit: 9 } })
   const calls = [3, 1, 3, 1].map((cost) => track(limiter, { cost }))
   await advance()
   limiter.update({ max: 4 })
   await advance()
   t.same(results(calls), ['allowed', 'allowed', undefined, undefined])
+  await limiter.close()
+})
+
+await test('a lower max refuses the waiter that no longer fits, and serves the next', async (t, { store, advance }) => {
+  const limiter = make(store, { max: 4, timeWindow: '10s', queue: { limit: 9 } })
+  const calls = [4, 3, 1].map((cost) => track(limiter, { cost }))
+  await advance()
   limiter.update({ max: 2, timeWindow: '1s' })
   await advance(1000)
-  t.same(results(calls), ['allowed', 'allowed', 'too-costly', 'allowed'])
+  t.same(results(calls), ['allowed', 'too-costly', 'allowed'])
 })
 
 await test('with a queue, a block starts when the queue overflows', async (t, { store, advance }) => {
@@ -104,7 +136,7 @@ await test('with a queue, a block starts when the queue overflows', async (t, { 
   t.has(await limiter.acquire('key'), { reason: 'blocked' })
 })
 
-await test('a queue that has just moved up has room, and namesakes wake each other', async (t, { store, advance }) => {
+await test('a release by a limiter of the same name makes room in the queue at once', async (t, { store, advance }) => {
   const options = { name: 'same', algorithm: 'concurrency', max: 1, block: '1h', queue: { limit: 1 } }
   const [here, there] = times(2, () => make(store, options))
   const held = await here.acquire('key')
@@ -170,7 +202,7 @@ await test('no permit leaks, every promise settles, and no waiter stands beside 
   await t.resolves(fc.assert(property, { seed: 3, numRuns: Number(process.env.RUNS ?? 80) }))
 })
 
-t.test('10,000 waiters share one signal', async (t) => {
+t.test('one abort rejects 10,000 waiters, and leaves no listener or permit behind', async (t) => {
   const limiter = createLimiter({ algorithm: 'concurrency', max: 1, queue: { limit: 10_000 } })
   const lease = limiter.acquireSync('key')
   const controller = new AbortController()
