@@ -87,7 +87,7 @@ t.test('malformed values are ignored', async (t) => {
   }
 })
 
-t.test("the shapes of SDKs' errors", async (t) => {
+t.test('a status and headers are found wherever an SDK puts them on its error', async (t) => {
   const headers = { 'Retry-After': 3 }
   for (const error of [
     { status: 429, headers },

@@ -39,7 +39,7 @@ const backlogs = {
   }
 }
 for (const [name, run] of Object.entries(backlogs)) {
-  await t.test(name, async (t) => {
+  await t.test(`the provider sees no more than the limit from ${name}`, async (t) => {
     const provider = await provide(t, { delayMs: name.includes('uneven') ? uneven() : undefined })
     const { fetch } = createThrottle({ limits, deliveryTime: '900ms' })
     await run((count) => Promise.all(times(count, async () => (await fetch(provider.url)).text())))
@@ -48,7 +48,7 @@ for (const [name, run] of Object.entries(backlogs)) {
   })
 }
 
-await t.test('three processes on Redis, through a 429 and a frozen Redis', async (t) => {
+await t.test('three processes on Redis keep to the limit through a 429 and a frozen Redis', async (t) => {
   const { server } = await realRedis(t)
   const provider = await provide(t, {
     delayMs: uneven(),
@@ -68,7 +68,7 @@ await t.test('three processes on Redis, through a 429 and a frozen Redis', async
   t.ok(peak(provider.arrivals, 1000) <= 50)
 })
 
-await t.test('three processes on Redis, after 900 ms idle and with a 500 ms stall in one', async (t) => {
+await t.test('three processes on Redis keep to the limit after 900 ms idle, with a 500 ms stall in one', async (t) => {
   const { server } = await realRedis(t)
   const provider = await provide(t, { delayMs: uneven() })
   const replicas = await Promise.all(times(3, () => startReplica(t, server.url)))
@@ -80,19 +80,28 @@ await t.test('three processes on Redis, after 900 ms idle and with a 500 ms stal
   t.ok(peak(provider.arrivals, 1000) <= 50)
 })
 
-await t.test('a retry sends the same body, and a stream is not retried', async (t) => {
-  const calls = {
-    text: [(url) => [url, { method: 'POST', body: 'body' }], 200],
-    Request: [(url) => [new Request(url, { method: 'POST', body: 'body' })], 200],
-    'web stream': [(url) => [url, { method: 'POST', body: new Blob(['body']).stream(), duplex: 'half' }], 429],
-    'Node stream': [(url) => [url, { method: 'POST', body: Readable.from(['body']), duplex: 'half' }], 429]
-  }
-  for (const [name, [args, status]] of Object.entries(calls)) {
+for (const [name, body] of Object.entries({
+  'a web stream': () => new Blob(['body']).stream(),
+  'a Node stream': () => Readable.from(['body'])
+})) {
+  await t.test(`a call whose body is ${name} is not retried`, async (t) => {
     const provider = await provide(t, { answer: refuseFirst(0) })
-    t.equal((await createThrottle({ limits }).fetch(...args(provider.url))).status, status, name)
-    t.same(provider.bodies, status === 200 ? ['body', 'body'] : ['body'])
-  }
-})
+    const init = { method: 'POST', body: body(), duplex: 'half' }
+    t.equal((await createThrottle({ limits }).fetch(provider.url, init)).status, 429)
+    t.same(provider.bodies, ['body'])
+  })
+}
+
+for (const [name, argsFor] of Object.entries({
+  text: (url) => [url, { method: 'POST', body: 'body' }],
+  'a Request': (url) => [new Request(url, { method: 'POST', body: 'body' })]
+})) {
+  await t.test(`a retry sends the body of ${name} again, and its response is returned`, async (t) => {
+    const provider = await provide(t, { answer: refuseFirst(0) })
+    t.equal((await createThrottle({ limits }).fetch(...argsFor(provider.url))).status, 200)
+    t.same(provider.bodies, ['body', 'body'])
+  })
+}
 
 await t.test('a discarded response frees its connection, and the last one is returned', async (t) => {
   let closed
@@ -120,16 +129,18 @@ await t.test('a concurrency permit lasts until the body has arrived, read or not
   t.same([most, response.url, await response.text()], [2, `${provider.url}/`, 'slow body'])
 })
 
+await t.test("a cost in fetch's init is an error that points to the third argument", async (t) => {
+  const { url } = await provide(t)
+  await t.rejects(createThrottle({ limits }).fetch(url, { cost: 2 }), { message: /third argument/ })
+})
+
 await t.test("fetch's own signal ends the wait", async (t) => {
+  const { url } = await provide(t)
   const throttle = createThrottle({ limits })
   await throttle.pause('1h')
-  await t.rejects(throttle.fetch('http://127.0.0.1', { cost: 2 }), { message: /third argument/ })
   const controller = new AbortController()
   const { signal } = controller
-  const calls = [
-    throttle.fetch('http://127.0.0.1', { signal }),
-    throttle.fetch(new Request('http://127.0.0.1', { signal }))
-  ]
+  const calls = [throttle.fetch(url, { signal }), throttle.fetch(new Request(url, { signal }))]
   controller.abort()
   await Promise.all(calls.map((call) => t.rejects(call, { name: 'AbortError' })))
 })

@@ -19,7 +19,12 @@ const rows = [
   ['Atlassian', 'a beta quota', response(200, { 'X-Beta-RateLimit-Remaining': 0, 'X-Beta-RateLimit-Reset': 3000 })],
   ['Atlassian', 'a reset without seconds', response(429, { 'X-RateLimit-Reset': '2027-01-04T10:15Z' }), retry(900_000)],
   ['AWS', 'an error', error({ $response: { statusCode: 429, headers: { 'retry-after': '3' } } }), retry(3000)],
-  ['Azure', 'milliseconds', response(429, { 'retry-after': 9, 'x-ms-retry-after-ms': 150 }), retry(150)],
+  [
+    'Azure',
+    'a 429 that names milliseconds',
+    response(429, { 'retry-after': 9, 'x-ms-retry-after-ms': 150 }),
+    retry(150)
+  ],
   ['GitHub', 'a secondary 429', response(429, quotaLeft), retry(60_000)],
   [
     'GitHub',
@@ -50,9 +55,12 @@ const rows = [
 ]
 
 for (const [provider, scenario, outcome, expected] of rows) {
-  t.test(`${provider}: ${scenario}`, async (t) => {
-    t.strictSame(readPushback(outcome, outcome instanceof Error, undefined, 0), expected)
-  })
+  t.test(
+    `${provider}: ${scenario} ${expected ? `is retried after ${expected.pauseMs} ms` : 'causes no pause'}`,
+    async (t) => {
+      t.strictSame(readPushback(outcome, outcome instanceof Error, undefined, 0), expected)
+    }
+  )
 }
 
 t.test('every provider in the table has a row', async (t) => {
@@ -100,7 +108,7 @@ t.test("the manual's LLM client is the one that these tests run", async (t) => {
   t.ok(readFileSync('docs/outbound.md', 'utf8').includes(readFileSync('examples/llm-client.js', 'utf8')))
 })
 
-t.test("the manual's way to a wait that only the body names", async (t) => {
+t.test("the manual's sample waits for a time that only the body names", async (t) => {
   const answer = (reply, count) => {
     reply.isEndless = true
     reply.writeHead(count === 1 ? 429 : 200).end(JSON.stringify({ parameters: { retry_after: 0.2 } }))

@@ -14,7 +14,7 @@ const make = (store, limits, options) => createThrottle({ name: 'test', store, l
 const now = () => Date.now() - START
 const reasonOf = (call) => call.then(() => 'ran').catch((error) => error.reason ?? error)
 
-await test('one call a second per key, and three overall', async (t, { store, advance }) => {
+await test("a call waits for both its key's limit and the shared one", async (t, { store, advance }) => {
   const throttle = make(store, [byKey(1), overall(3)])
   const starts = Promise.all([...'aabcde'].map((key) => throttle.schedule(now, { key })))
   await advance(3000)
