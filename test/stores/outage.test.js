@@ -17,23 +17,39 @@ function watched(client, options) {
 
 const isSettledAtOnce = (promise) => Promise.race([promise.then(() => true), turn().then(() => false)])
 
-await t.test('a frozen server: the first calls wait, later ones do not, and none is charged afterwards', async (t) => {
+await t.test('while the server is frozen', async (t) => {
   const { server, client } = await realRedis(t)
   const { store, states, limiter, recovered } = watched(client)
   const slots = createLimiter({ name: 'slots', algorithm: 'concurrency', max: 5, store })
   await limiter.acquire('key')
   const held = await slots.acquire('key')
   server.freeze()
-  const first = await Promise.all([slots.acquire('key'), ...times(200, () => limiter.acquire('key'))])
-  t.equal(first.filter(({ allowed }) => allowed).length, 10, 'counted on in this process')
-  t.ok(await isSettledAtOnce(limiter.acquire('key')))
-  await t.rejects(limiter.reset('other'), { code: 'FST_RATE_STORE_UNAVAILABLE' })
-  await Promise.all([held.release(), first[0].release()])
+  const [slot, ...leases] = await Promise.all([slots.acquire('key'), ...times(200, () => limiter.acquire('key'))])
+
+  await t.test('the first calls are counted on in this process', async (t) => {
+    t.has(slot, { allowed: true })
+    t.equal(leases.filter(({ allowed }) => allowed).length, 9)
+  })
+  await t.test('later calls do not wait', async (t) => {
+    t.ok(await isSettledAtOnce(limiter.acquire('key')))
+  })
+  await t.test('a reset is a coded error', async (t) => {
+    await t.rejects(limiter.reset('other'), { code: 'FST_RATE_STORE_UNAVAILABLE' })
+  })
+
+  await Promise.all([held.release(), slot.release()])
   server.thaw()
   await recovered()
-  t.has(await limiter.peek('key'), { remaining: 9 })
-  t.has(await slots.peek('key'), { remaining: 5 }, 'the release was kept for later')
-  t.same(states, ['down', 'up'])
+
+  await t.test('no call is charged afterwards', async (t) => {
+    t.has(await limiter.peek('key'), { remaining: 9 })
+  })
+  await t.test('releases are kept for later', async (t) => {
+    t.has(await slots.peek('key'), { remaining: 5 })
+  })
+  await t.test('the outage and its end are reported once each', async (t) => {
+    t.same(states, ['down', 'up'])
+  })
 })
 
 await t.test('an outage keeps 10,000 refunds for later, and no more', async (t) => {
@@ -58,7 +74,7 @@ const connectors = {
       .connect()
 }
 for (const [name, connect] of Object.entries(connectors)) {
-  await t.test(`${name}: a killed server, in each mode, and its restart`, async (t) => {
+  await t.test(`${name}: when the server is killed`, async (t) => {
     let server = await startRedis()
     const client = await connect(server.url)
     t.teardown(async () => {
@@ -67,24 +83,38 @@ for (const [name, connect] of Object.entries(connectors)) {
     })
     const { store, recovered } = watched(client)
     const app = await build(t, { store })
-    for (const mode of ['local', 'allow', 'deny'])
+    for (const mode of ['local', 'allow', 'deny']) {
       app.get(`/${mode}`, limited(perMinute(1, { onStoreError: mode })), ok)
+    }
     app.get('/shadow', limited(perMinute(1, { onStoreError: 'deny', shadow: true })), ok)
-    t.same(await statuses(app, ['/local', '/allow', '/deny']), [200, 200, 200])
+    t.same(await statuses(app, ['/local', '/allow', '/deny']), [200, 200, 200], 'each limit is used up first')
     await server.stop()
-    const during = await responses(app, ['/local', '/local', '/allow', '/allow', '/deny', '/shadow'])
-    t.same(
-      during.map(({ statusCode }) => statusCode),
-      [429, 429, 200, 200, 503, 200]
-    )
-    t.same([during[2].headers['x-ratelimit-limit'], during[4].headers['retry-after']], [undefined, undefined])
-    server = await startRedis({ port: server.port })
-    await recovered()
-    t.same(await statuses(app, ['/deny', '/deny']), [200, 429])
+
+    await t.test("'local' goes on refusing", async (t) => {
+      t.same(await statuses(app, ['/local', '/local']), [429, 429])
+    })
+    await t.test("'allow' lets requests through, and names no limit", async (t) => {
+      const [first, second] = await responses(app, ['/allow', '/allow'])
+      t.same([first.statusCode, second.statusCode], [200, 200])
+      t.equal(first.headers['x-ratelimit-limit'], undefined)
+    })
+    await t.test("'deny' answers 503, and names no wait", async (t) => {
+      const { statusCode, headers } = await app.inject('/deny')
+      t.equal(statusCode, 503)
+      t.equal(headers['retry-after'], undefined)
+    })
+    await t.test("a shadow limit refuses nobody, even with 'deny'", async (t) => {
+      t.same(await statuses(app, ['/shadow']), [200])
+    })
+    await t.test('counting resumes after a restart', async (t) => {
+      server = await startRedis({ port: server.port })
+      await recovered()
+      t.same(await statuses(app, ['/deny', '/deny']), [200, 429])
+    })
   })
 }
 
-await t.test('a server that was never there', async (t) => {
+await t.test('a server that was never there is an outage, and no command is queued for it', async (t) => {
   const client = new Redis(await freePort(), '127.0.0.1').on('error', () => {})
   t.teardown(() => client.disconnect())
   const { limiter, states } = watched(client)
@@ -153,7 +183,7 @@ await t.test('a stall of our own event loop is no outage', async (t) => {
   t.same(states, [])
 })
 
-await t.test('a throttle waits out an outage, for 30 s', async (t) => {
+await t.test('a throttle waits out an outage', async (t) => {
   const { server, client } = await realRedis(t)
   const { store, states } = watched(client)
   const throttle = createThrottle({ name: 'test', limits: [perMinute(9)], store })
@@ -164,14 +194,16 @@ await t.test('a throttle waits out an outage, for 30 s', async (t) => {
   t.equal(calls, 0)
   server.thaw()
   t.equal(await call, 1)
+})
 
+await t.test('a throttle refuses its call after 30 s of outage', async (t) => {
   const clock = fakeClock(t)
   const stranded = createThrottle({
     name: 'test',
     limits: [perMinute(9)],
     store: remoteStore({ isReady: () => false, run: t.fail })
   })
-  const refusal = stranded.schedule(() => ++calls).catch((error) => error)
+  const refusal = stranded.schedule(t.fail).catch((error) => error)
   await clock.tickAsync(30_000)
   t.equal(stranded.stats().queued, 1)
   await clock.tickAsync(1000)

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { conformanceChecks } from 'fastify-rate-policies/conformance'
 import { createLimiter, createThrottle, redisStore } from 'fastify-rate-policies/core'
@@ -7,6 +8,7 @@ import { createClient, createCluster } from 'redis'
 import t from 'tap'
 import { startCluster } from '../../scripts/redis-server.js'
 import { as, build, limited, ok, perMinute, signIn, statuses } from '../helpers/app.js'
+import { countAllowed } from '../helpers/limits.js'
 import { startReplica } from '../helpers/replica.js'
 import { onOurClock, realRedis, times, until } from '../helpers/stores.js'
 
@@ -34,7 +36,7 @@ const clients = {
 }
 
 for (const [name, connect] of Object.entries(clients)) {
-  await t.test(name, async (t) => {
+  await t.test(`${name}: limits are exact, and a refusal spends nothing`, async (t) => {
     await client.script('FLUSH')
     const own = await connect()
     const store = patient(own, { prefix: `${name}:` })
@@ -58,6 +60,12 @@ await t.test('keys spread over the nodes of a cluster', async (t) => {
   t.teardown(() => own.disconnect())
   await own.ping()
   for (const node of own.nodes('master')) t.ok((await node.dbsize()) > 0)
+})
+
+await t.test('a prefix with braces is a coded error on a cluster', async (t) => {
+  const own = new Cluster(cluster.seeds)
+  t.teardown(() => own.disconnect())
+  await own.ping()
   t.throws(() => redisStore(own, { prefix: 'a{}:' }), { code: 'FST_RATE_INVALID_OPTION' })
 })
 
@@ -101,15 +109,24 @@ await t.test('every key has an expiry and a format version', async (t) => {
   t.ok(Math.min(...(await Promise.all(keys.map((key) => client.pttl(key))))) > 0)
 })
 
-await t.test('a changed policy starts afresh, and a foreign value fails nobody', async (t) => {
+/** Empties Redis. Gives a function that calls five policies of one name once each, and counts the passes. */
+async function fiveNamesakes() {
   await client.flushall()
   const store = patient()
   const limiters = [...shapes, { timeWindow: '2h' }].map((shape) =>
     createLimiter({ name: 'same', max: 1, onStoreError: 'deny', store, ...shape })
   )
-  const allowed = async () =>
-    (await Promise.all(limiters.map((limiter) => limiter.acquire('key')))).map((lease) => lease.allowed)
-  t.same(await allowed(), Array(5).fill(true))
+  return async () => countAllowed(await Promise.all(limiters.map((limiter) => limiter.acquire('key'))))
+}
+
+await t.test('a policy with another algorithm or window starts afresh', async (t) => {
+  const callEach = await fiveNamesakes()
+  t.equal(await callEach(), 5)
+})
+
+await t.test('a foreign value under one of our keys fails nobody', async (t) => {
+  const callEach = await fiveNamesakes()
+  await callEach()
   const keys = await client.keys('*same*')
   const own = await client.getBuffer(keys[3])
   await client.del(keys[0])
@@ -117,7 +134,7 @@ await t.test('a changed policy starts afresh, and a foreign value fails nobody',
   await client.set(keys[1], '5')
   await client.set(keys[2], 'x'.repeat(99))
   await client.set(keys[3], Buffer.concat([own.subarray(0, 44), Buffer.from('not MessagePack')]))
-  t.equal((await allowed()).filter(Boolean).length, 4)
+  t.equal(await callEach(), 4)
 })
 
 await t.test("a bucket refills by Redis's real clock", async (t) => {
@@ -168,27 +185,50 @@ await t.test('a permit freed in one process reaches a waiter in another', async 
   t.has(await waiter, { allowed: true })
 })
 
-await t.test('round trips', async (t) => {
+/** An app with a global limit and a route's limit of 1, on a client that counts its script calls. */
+async function countedApp(t) {
   const counting = await onOurClock(client)
   const app = await build(t, {
-    store: patient(counting),
+    store: patient(counting, { prefix: `${randomUUID()}:` }),
     global: perMinute(9999, { partitionBy: 'none' }),
     policies: { one: perMinute(1) }
   })
   await app.get('/', limited('one'), ok).ready()
   counting.calls = 0
+  return { app, counting, limiter: app.rateLimits.limiter('one') }
+}
+
+await t.test("a global limit and a route's limit take one round trip together", async (t) => {
+  const { app, counting } = await countedApp(t)
   await statuses(app, 1)
-  t.equal(counting.calls, 1, 'a global and a route limit')
+  t.equal(counting.calls, 1)
+})
+
+await t.test('repeated refusals are answered without Redis', async (t) => {
+  const { app, counting } = await countedApp(t)
+  await statuses(app, 1)
   t.same(new Set(await statuses(app, 100)), new Set([429]))
-  t.ok(counting.calls < 6, 'repeat refusals are answered here')
-  const limiter = app.rateLimits.limiter('one')
+  t.ok(counting.calls < 6)
+})
+
+await t.test('a caller who was being refused sees a reset at once', async (t) => {
+  const { app, limiter } = await countedApp(t)
+  await statuses(app, 3)
   await limiter.reset({ ip: '127.0.0.1' })
-  t.same(await statuses(app, 3), [200, 429, 429], 'a reset is seen at once')
+  t.same(await statuses(app, 3), [200, 429, 429])
+})
+
+await t.test('a caller who was being refused sees an update at once', async (t) => {
+  const { app, limiter } = await countedApp(t)
+  await statuses(app, 3)
   limiter.update({ max: 2 })
-  t.same(await statuses(app, 2), [200, 429], 'and so is an update')
-  counting.calls = 0
+  t.same(await statuses(app, 2), [200, 429])
+})
+
+await t.test('parallel calls are sent in batches', async (t) => {
+  const { counting, limiter } = await countedApp(t)
   await Promise.all(times(641, (user) => limiter.acquire({ user })))
-  t.ok(counting.calls <= 7, 'calls are batched')
+  t.ok(counting.calls <= 7)
 })
 
 await t.test('close sends every release before the client may quit, whatever the lease time has become', async (t) => {
@@ -203,22 +243,29 @@ await t.test('close sends every release before the client may quit, whatever the
   t.equal(await next.schedule(() => 'ran', { maxWait: 0 }), 'ran')
 })
 
-await t.test('full batches: repeats of one key, different costs, and the most limits on one call', async (t) => {
-  const store = patient()
-  const limiter = createLimiter({ name: 'full', max: 200, timeWindow: '1h', store })
-  const repeats = await Promise.all(times(400, () => limiter.acquire('key')))
+await t.test('full batches of one key give each call its own answer', async (t) => {
+  const limiter = createLimiter({ name: 'repeats', max: 200, timeWindow: '1h', store: patient() })
+  const leases = await Promise.all(times(400, () => limiter.acquire('key')))
   t.same(
-    repeats.map(({ allowed, remaining }) => allowed && remaining),
+    leases.map(({ allowed, remaining }) => allowed && remaining),
     times(400, (index) => index < 200 && 199 - index)
   )
-  const distinct = await Promise.all(times(200, (cost) => limiter.acquire(cost, { cost })))
+})
+
+await t.test('full batches of different costs charge each call its own', async (t) => {
+  const limiter = createLimiter({ name: 'costs', max: 200, timeWindow: '1h', store: patient() })
+  const leases = await Promise.all(times(200, (cost) => limiter.acquire(cost, { cost })))
   t.same(
-    distinct.map(({ remaining }) => remaining),
+    leases.map(({ remaining }) => remaining),
     times(200, (cost) => 200 - cost)
   )
-  const app = await build(t, { store })
+})
+
+await t.test('a request may have 127 limits, and no more', async (t) => {
+  const app = await build(t, { store: patient() })
   for (const count of [127, 128]) app.get(`/${count}`, limited(times(count, (index) => perMinute(count - index))), ok)
-  t.same(await statuses(app, ['/127', '/127', '/128']), [200, 429, 500])
+  t.same(await statuses(app, ['/127', '/127']), [200, 429])
+  t.same(await statuses(app, ['/128']), [500])
 })
 
 await t.test('a calendar window that one batch empties and starts again can still be refunded', async (t) => {
