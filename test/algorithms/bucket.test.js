@@ -18,7 +18,7 @@ await test('a shorter window does not turn a fraction of a token into many', asy
   t.has(await limiter.peek('key'), { remaining: 0, retryAfterMs: 499 })
 })
 
-await test('a longer window keeps the fraction of a token', async (t, { store, clock }) => {
+await test('a longer window keeps the fraction of a token, however often it is read', async (t, { store, clock }) => {
   const limiter = bucket(store, { max: 2, refill: 1, timeWindow: '1s' })
   await limiter.acquire('key')
   clock.tick(500)

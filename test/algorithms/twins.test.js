@@ -119,12 +119,14 @@ function twinsAgree(clock, clocked, arbitrary, numRuns) {
   return fc.assert(property, { seed: 20_270_102, numRuns, endOnFailure: true })
 }
 
-await t.test('memory and Redis give the same answers to random operations', async (t) => {
-  const clock = fakeClock(t)
-  const clocked = await onOurClock(client)
-  await t.resolves(twinsAgree(clock, clocked, scenarios(small, true), Number(process.env.RUNS ?? 150)), 'small numbers')
-  await t.resolves(twinsAgree(clock, clocked, scenarios(huge, false), 50), 'huge numbers')
-})
+for (const [size, arbitrary, numRuns] of [
+  ['small', scenarios(small, true), Number(process.env.RUNS ?? 150)],
+  ['huge', scenarios(huge, false), 50]
+]) {
+  await t.test(`memory and Redis give the same answers to random operations on ${size} numbers`, async (t) => {
+    await t.resolves(twinsAgree(fakeClock(t), await onOurClock(client), arbitrary, numRuns))
+  })
+}
 
 await t.test('a fault in the Lua is noticed', async (t) => {
   const clock = fakeClock(t)

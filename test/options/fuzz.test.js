@@ -12,7 +12,7 @@ const soupOf = (...pieces) =>
     .map((parts) => parts.join(''))
 const normalise = addressNormaliser(56)
 
-t.test('addresses', async (t) => {
+t.test('every spelling of an IPv4 address is the same address', async (t) => {
   holds(t, fc.ipV4(), fc.nat(65_535), (ip, port) => {
     const hex = Buffer.from(ip.split('.').map(Number)).toString('hex')
     const spellings = [
@@ -26,6 +26,9 @@ t.test('addresses', async (t) => {
     ]
     for (const spelling of spellings) assert.ok(normalise(spelling) === ip && addressMatcher([ip])(spelling), spelling)
   })
+})
+
+t.test('IPv6 addresses are the same caller exactly when they share a /56', async (t) => {
   const groups = fc
     .array(fc.constantFrom(0, 0, 1, 0xff, 0x100, 0xabcd), { minLength: 7, maxLength: 7 })
     .map((rest) => [0x2001, ...rest])
@@ -36,6 +39,9 @@ t.test('addresses', async (t) => {
     assert.equal(normalise(`${spell(a)}%eth0`) === normalise(`${short}:443`), subnet(a) === subnet(b))
     assert.equal(addressMatcher([`${spell(a)}/56`])(short), subnet(a) === subnet(b))
   })
+})
+
+t.test('any text becomes an address or unknown, and ranges match it accordingly', async (t) => {
   const matches = addressMatcher('10.0.0.0/8 ::ffff:11.0.0.0/104 fc00::/7')
   holds(t, soupOf('.', '.', ':', '::', '[', ']', '%', 'ffff', '::ffff:', '1.2.3.4', ' '), (text) => {
     assert.match(normalise(text), /^(unknown|\d+\.\d+\.\d+\.\d+|[\da-f:]+\/56)$/)
@@ -43,7 +49,7 @@ t.test('addresses', async (t) => {
   })
 })
 
-t.test('durations', async (t) => {
+t.test('a duration is read exactly, whatever its unit, letter case and spaces', async (t) => {
   const units = {
     '': 1,
     ms: 1,
@@ -58,12 +64,15 @@ t.test('durations', async (t) => {
   holds(t, fc.nat(1e6), fc.constantFrom(...Object.keys(units)), fc.constantFrom('', ' '), (tenths, unit, space) => {
     assert.equal(parseDuration(`${space}${tenths / 10}${space}${unit}${space}`), (tenths * units[unit]) / 10)
   })
+})
+
+t.test('only a number and a unit are read as a duration', async (t) => {
   holds(t, soupOf('.', ',', ' ', '-', 'e', 's', 'm', 'h', 'month'), (text) => {
     if (parseDuration(text) !== undefined) assert.match(text.trim(), /^-?\d*\.?\d+ *[a-z]*$/i)
   })
 })
 
-t.test('provider headers', async (t) => {
+t.test("whatever a provider's headers hold, a 429 pauses and no pause is negative", async (t) => {
   const names = [
     'retry-after',
     'retry-after-ms',
