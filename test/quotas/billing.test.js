@@ -73,14 +73,23 @@ await test('each customer has its own refill', async (t, { store }) => {
   )
 })
 
-await test("a limiter's calls take the window that is a function, and its commands need none", async (t, { store }) => {
+async function limiterWithWindowFunction(t, store) {
   const app = await build(t, { store, policies: { plan: { max: 1, timeWindow: () => '1m' } } })
-  const [limiter, key, options] = [app.rateLimits.limiter('plan'), { user: 'a' }, { timeWindow: { calendar: 'day' } }]
+  return { limiter: app.rateLimits.limiter('plan'), key: { user: 'a' }, daily: { timeWindow: { calendar: 'day' } } }
+}
+
+await test("where the window is a function, a limiter's call must pass its own", async (t, { store }) => {
+  const { limiter, key, daily } = await limiterWithWindowFunction(t, store)
   await t.rejects(limiter.acquire(key), { code: 'FST_RATE_INVALID_OPTION', message: /pass \{ timeWindow \}/ })
-  await limiter.acquire(key, options)
-  t.has(await limiter.peek(key, options), { used: 1, retryAfterMs: DAY - (START % DAY) })
+  await limiter.acquire(key, daily)
+  t.has(await limiter.peek(key, daily), { used: 1, retryAfterMs: DAY - (START % DAY) })
+})
+
+await test('where the window is a function, a credit needs no window', async (t, { store }) => {
+  const { limiter, key, daily } = await limiterWithWindowFunction(t, store)
+  await limiter.acquire(key, daily)
   await limiter.credit(key, 1)
-  t.has(await limiter.peek(key, options), { used: 0 })
+  t.has(await limiter.peek(key, daily), { used: 0 })
 })
 
 t.test('a window function that gives no window is a coded error', async (t) => {

@@ -95,7 +95,13 @@ t.test('an anchor means the same in every spelling', async (t) => {
   }
 })
 
-t.test('a zone or an anchor that is none is a coded error', async (t) => {
+t.test('an unknown time zone is a coded error', async (t) => {
+  const expected = { code: 'FST_RATE_INVALID_OPTION', message: /timeZone must be/ }
+  for (const timeZone of ['Berlin', '', 'BST'])
+    t.throws(() => endInMemory({ calendar: 'month', timeZone }, 0), expected)
+})
+
+t.test('an anchor that is no date is a coded error', async (t) => {
   const anchors = [
     '6/1/2027',
     '2027-02-31',
@@ -109,15 +115,8 @@ t.test('a zone or an anchor that is none is a coded error', async (t) => {
     1_798_901_242_000_000,
     8.64e15
   ]
-  for (const fields of [
-    { timeZone: 'Berlin' },
-    { timeZone: '' },
-    { timeZone: 'BST' },
-    ...anchors.map((anchor) => ({ anchor }))
-  ]) {
-    const message = new RegExp(`${Object.keys(fields)} must be`)
-    t.throws(() => endInMemory({ calendar: 'month', ...fields }, 0), { code: 'FST_RATE_INVALID_OPTION', message })
-  }
+  const expected = { code: 'FST_RATE_INVALID_OPTION', message: /anchor must be/ }
+  for (const anchor of anchors) t.throws(() => endInMemory({ calendar: 'month', anchor }, 0), expected)
 })
 
 t.test('an anchor or time zone that is null, as from a database, is left out', async (t) => {
@@ -136,11 +135,14 @@ async function periodsFrom(start, count, timeWindow, { store, clock }) {
   return lengths
 }
 
-await test('days in Berlin have 23 and 25 hours', async (t, harness) => {
-  const window = { calendar: 'day', timeZone: 'Europe/Berlin' }
-  t.same(await periodsFrom('2100-03-27T00:00+01:00', 3, window, harness), [24, 23, 24])
-  t.same(await periodsFrom('2100-10-30T00:00+02:00', 3, window, harness), [24, 25, 24])
-})
+for (const [change, start, hours] of [
+  ['forward', '2100-03-27T00:00+01:00', 23],
+  ['back', '2100-10-30T00:00+02:00', 25]
+]) {
+  await test(`the day when Berlin's clocks go ${change} has ${hours} hours`, async (t, harness) => {
+    t.same(await periodsFrom(start, 3, { calendar: 'day', timeZone: 'Europe/Berlin' }, harness), [24, hours, 24])
+  })
+}
 
 await test('from 31 January, months begin on 28 February and 31 March', async (t, harness) => {
   t.same(await periodsFrom('2101-01-31', 3, { calendar: 'month', anchor: '2027-01-31' }, harness), [

@@ -87,11 +87,15 @@ t.test('a block outlives a flood', async (t) => {
   t.has(limiter.acquireSync('blocked'), { reason: 'blocked' })
 })
 
-t.test('holders are kept, even past maxKeys, and others are still limited', async (t) => {
-  const store = smallStore(t, 10)
-  const slots = createLimiter({ algorithm: 'concurrency', max: 1, store })
+t.test('holders are kept, even past maxKeys', async (t) => {
+  const slots = createLimiter({ algorithm: 'concurrency', max: 1, store: smallStore(t, 10) })
   const holders = times(50, String)
   t.same([passes(slots, holders), passes(slots, holders)], [50, 0])
+})
+
+t.test('a store that is full of holders still limits other callers', async (t) => {
+  const store = smallStore(t, 10)
+  flood(createLimiter({ algorithm: 'concurrency', max: 1, store }), 50, 2)
   t.equal(passes(perHour(5, store), inTurn(50)), 10)
 })
 
