@@ -67,7 +67,7 @@ function* notesOnCallers(traffic: Traffic, { collector }: Logs, { key, forwarded
     const share = `${percent(theirs, requests.count)} of the requests come from ${count(addresses.length, 'address', 'addresses')}`
     yield `${share}, as they would behind a proxy. If so, pass ${forwarded ? '' : '--forwarded or '}--key to tell the callers apart.`
   }
-  const all = requests.count + counts.filtered
+  const all = requests.count
   if (key !== undefined && counts.withKey < all) {
     yield `${percent(all - counts.withKey, all)} of the requests lack the --key field, and count for their address.`
   }

@@ -46,6 +46,11 @@ export const NAMES = {
   )
 }
 
+/** 0 for anything else. `Number` alone throws on some objects that JSON can hold. */
+export function numberOf(value: unknown): number {
+  return typeof value === 'object' ? 0 : Number(value) || 0
+}
+
 export function firstOf(field: Entry['field'], candidates: readonly string[]): unknown {
   for (const name of candidates) {
     const value = field(name)

@@ -1,35 +1,62 @@
 // The formats in which each line stands alone. Those with a header are in table-format.ts.
+import { isIP } from 'node:net'
 import { memoize } from '../support/text.js'
-import { type Chosen, type Entry, type Format, firstOf, NAMES, plainName } from './entry.js'
+import { type Chosen, type Entry, type Format, firstOf, NAMES, numberOf, plainName } from './entry.js'
 
 const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"|\S+/g
 const REQUEST_AND_STATUS = /"([^"\\]*(?:\\.[^"\\]*)*)" (\d{3}|-)/y
 const ALB_START = /(?:^|\s)(?=(?:https?|h2|grpcs|wss?) \d{4}-\d\d-\d\dT)/
 
-const tokensOf = (text: string): string[] => (text.match(TOKENS) ?? []).map((token) => token.replace(/^"|"$/g, ''))
+const STARTS_AS_ADDRESS = /^"?(?:(?:\d+\.){3}\d|[\da-f]*:[\da-f]*:)/i
+/** As ingress-nginx writes the server that it passed the request to. */
+const UPSTREAM = /^[\d.]+:\d+,?$/
+const DAY_MS = 86_400_000
 
-/** Common and combined. It reads backwards from the time, as anything may come before the caller. */
+const unquoted = (token: string): string => token.replace(/^"|"$/g, '')
+const tokensOf = (text: string): string[] => (text.match(TOKENS) ?? []).map(unquoted)
+
+/**
+ * Common and combined: `address identity user [time] "request" status size "referrer" "agent" more`.
+ * It reads backwards from the time, as anything may come before the address.
+ */
 function combined(line: string): Entry | undefined {
   const timeEnd = line.indexOf('] "')
   const timeStart = timeEnd < 0 ? -1 : line.lastIndexOf(' [', timeEnd)
   if (timeStart < 0) return undefined
-  const userStart = line.lastIndexOf(' ', timeStart - 1)
-  // A user's name may have spaces. The field before it is nearly always a dash.
-  const addressEnd = line.lastIndexOf(line[userStart - 1] === '-' || !line.includes(' - ') ? ' ' : ' - ', userStart - 1)
+  const addressEnd = addressEndIn(line, timeStart)
   REQUEST_AND_STATUS.lastIndex = timeEnd + 2
   const request = addressEnd > 0 ? REQUEST_AND_STATUS.exec(line) : null
   if (request === null) return undefined
   const field = (name: string): unknown => {
     if (/^(remote)?user(name|id)?$/.test(name)) return line.slice(line.indexOf(' ', addressEnd + 1) + 1, timeStart)
-    const [, , , referrer, agent, ...more] = tokensOf(line.slice(timeEnd + 2))
-    if (/agent$/.test(name)) return agent
-    if (/referr?er$/.test(name)) return referrer
-    return NAMES.forwarded.includes(name)
-      ? more.find((token) => /^(\d+\.){3}\d|^[\da-f]*:[\da-f]*:/i.test(token))
-      : undefined
+    const isForwarded = NAMES.forwarded.includes(name)
+    if (!isForwarded && !/(agent|referr?er)$/.test(name)) return undefined
+    const [, , , referrer, agent, ...more] = line.slice(timeEnd + 2).match(TOKENS) ?? []
+    const token = isForwarded ? more.find(isForwardedList) : name.endsWith('agent') ? agent : referrer
+    return token && unquoted(token)
   }
-  const address = line.slice(line.lastIndexOf(' ', addressEnd - 1) + 1, addressEnd)
+  // Some servers write the whole forwarded list, "client, proxy", as the address.
+  let spaceBefore = line.lastIndexOf(' ', addressEnd - 1)
+  while (spaceBefore > 0 && line[spaceBefore - 1] === ',') spaceBefore = line.lastIndexOf(' ', spaceBefore - 1)
+  const address = line.slice(spaceBefore + 1, addressEnd)
   return { time: line.slice(timeStart + 2, timeEnd), address, url: request[1], status: request[2], field }
+}
+
+function isForwardedList(token: string): boolean {
+  return STARTS_AS_ADDRESS.test(token) && !UPSTREAM.test(token)
+}
+
+/** The identity is nearly always a dash. A user's name may have spaces and dashes too, and so may a prefix. */
+function addressEndIn(line: string, userEnd: number): number {
+  const noUser = ' - -'
+  if (line.endsWith(noUser, userEnd)) return userEnd - noUser.length
+  const head = line.slice(0, userEnd)
+  const [firstDash, lastDash] = [head.indexOf(' - '), head.lastIndexOf(' - ')]
+  if (firstDash < 0) return head.lastIndexOf(' ', head.lastIndexOf(' ') - 1)
+  for (let dash = firstDash; dash < lastDash; dash = head.indexOf(' - ', dash + 1)) {
+    if (isIP(head.slice(head.lastIndexOf(' ', dash - 1) + 1, dash))) return dash
+  }
+  return lastDash
 }
 
 /** AWS's Application Load Balancer. Its second field is when the answer went out. */
@@ -38,35 +65,60 @@ function alb(line: string): Entry | undefined {
   const tokens = start < 0 ? [] : tokensOf(line.slice(start))
   if (tokens.length < 14) return undefined
   const field = (name: string): unknown => (/agent$/.test(name) ? tokens[13] : undefined)
-  return { time: tokens[21] ?? tokens[1], address: tokens[3], url: tokens[12], status: tokens[8], field }
+  // The port is always there, and an IPv6 address may have no brackets to set it apart.
+  const address = tokens[3]!.replace(/:\d+$/, '')
+  return { time: tokens[21] ?? tokens[1], address, url: tokens[12], status: tokens[8], field }
 }
 
 /** Fastify, pino-http, and any other whose fields have known names, such as Caddy, Traefik and Google Cloud. */
-function json(line: string, chosen: Chosen): ReturnType<Format> {
-  const record = recordIn(line)
-  if (record === undefined) return undefined
-  const field = (name: string): unknown => valueAt(record, name)
-  const { req, res, responseTime, msg } = record as PinoLine
-  const time = chosen.time === undefined ? undefined : field(chosen.time)
-  if (req === undefined && res !== undefined && responseTime !== undefined) return 'no request'
-  if (req?.remoteAddress !== undefined || msg === 'incoming request') {
-    // The application's own lines repeat the request that they belong to.
-    if (msg !== 'incoming request' && responseTime === undefined) return undefined
-    const start = time === undefined ? { time: firstOf(field, NAMES.time), tookMs: responseTime } : { time }
-    return { ...start, address: req?.remoteAddress, url: req?.url, status: res?.statusCode, field }
+function jsonFormat(chosen: Chosen): Format {
+  let hasFastifyRequests = false
+
+  return (line): ReturnType<Format> => {
+    const record = recordIn(line)
+    if (record === undefined) return undefined
+    const field = (name: string): unknown => valueAt(record, name)
+    const timeOf = (): unknown => (chosen.time === undefined ? firstOf(field, NAMES.time) : field(chosen.time))
+    const { req, res, responseTime, reqId, msg, logger } = record as KnownFields
+
+    if (msg === 'incoming request') {
+      hasFastifyRequests = true
+      return { time: timeOf(), address: req?.remoteAddress, url: req?.url, status: undefined, field }
+    }
+    const isFastifyAnswer = req === undefined && res !== undefined && responseTime !== undefined
+    if (isFastifyAnswer) return 'no request'
+    // What the application logs during a request repeats that request's fields. So does Caddy's error log.
+    if (hasFastifyRequests && reqId !== undefined) return undefined
+    if (typeof logger === 'string' && logger.startsWith('http.log.error')) return undefined
+
+    const isPinoHttp = req?.remoteAddress !== undefined
+    if (isPinoHttp) {
+      if (responseTime === undefined) return undefined
+      const tookMs = chosen.time === undefined ? durationOf(responseTime) : 0
+      return { time: timeOf(), tookMs, address: req.remoteAddress, url: req.url, status: res?.statusCode, field }
+    }
+
+    const [address, url, status] = [NAMES.address, NAMES.url, NAMES.status].map((names) => firstOf(field, names))
+    // A line that only mentions an address, as a start-up message does, is no request.
+    const isOnlyMessage = (url ?? status) === undefined && (msg ?? field('message')) !== undefined
+    if (isOnlyMessage && chosen.key === undefined) return undefined
+    return { time: timeOf(), address, url, status, field }
   }
-  const [address, url, status] = [NAMES.address, NAMES.url, NAMES.status].map((names) => firstOf(field, names))
-  // A line that only mentions an address, as a start-up message does, is no request.
-  if ((url ?? status) === undefined && chosen.key === undefined && (msg ?? field('message')) !== undefined)
-    return undefined
-  return { time: chosen.time === undefined ? firstOf(field, NAMES.time) : time, address, url, status, field }
 }
 
-interface PinoLine {
+interface KnownFields {
   req?: { remoteAddress?: unknown; url?: unknown }
   res?: { statusCode?: unknown }
-  responseTime?: number
+  responseTime?: unknown
+  reqId?: unknown
   msg?: unknown
+  logger?: unknown
+}
+
+/** A duration that cannot be true counts as none, so that it does not move the start of the log. */
+function durationOf(responseTime: unknown): number {
+  const ms = numberOf(responseTime)
+  return ms > 0 && ms < 30 * DAY_MS ? Math.round(ms) : 0
 }
 
 function recordIn(line: string): object | undefined {
@@ -88,11 +140,12 @@ function valueAt(record: object, name: string): unknown {
     const value = (record as Record<string, unknown>)[key]
     const isNested = typeof value === 'object' && value !== null && !Array.isArray(value)
     const found = isNested ? valueAt(value, name.slice(start.length)) : start === name ? value : undefined
-    if (found !== undefined) return Array.isArray(found) ? found.join(', ') : found
+    if (found !== undefined)
+      return Array.isArray(found) ? found.filter((item) => typeof item !== 'object').join(', ') : found
   }
   return undefined
 }
 
 export function lineFormats(chosen: Chosen): Format[] {
-  return [(line) => json(line, chosen), combined, alb]
+  return [jsonFormat(chosen), combined, alb]
 }

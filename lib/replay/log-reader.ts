@@ -3,7 +3,7 @@ import { DateOrder, type Order } from './date-order.js'
 import type { Chosen, Entry, Format } from './entry.js'
 import { lineFormats } from './formats.js'
 import { LONGEST_LINE } from './lines.js'
-import { endsInQuotes, formatAfter } from './table-format.js'
+import { type Table, tableAfter } from './table-format.js'
 import { excerpt, ReplayError } from './text.js'
 import { parseTime } from './times.js'
 
@@ -26,7 +26,7 @@ export class LogReader {
   readonly #dateOrder: DateOrder
   readonly #formats: Format[]
   /** Set by a header. */
-  #table: Format | undefined
+  #table: Table | undefined
   /** The lines so far of a row that has line breaks in a quoted cell. */
   #openRow: string[] = []
   #lineNumber = 0
@@ -44,7 +44,7 @@ export class LogReader {
     this.#lineNumber++
     if (isCut) this.#skip(line, 'it is longer than 1 MB')
     else if (this.#table === undefined) this.#readWhole(line)
-    else this.#readRowPart(line)
+    else this.#readRowPart(line, this.#table)
   }
 
   finish(): void {
@@ -57,14 +57,19 @@ export class LogReader {
     throw new ReplayError(`it has no requests. Line ${line} was skipped, as ${reason}: ${text}\n${advice}`)
   }
 
-  #readRowPart(line: string): void {
-    const row = this.#openRow.length === 0 ? line : [...this.#openRow, line].join('\n')
-    if (!endsInQuotes(row)) {
-      this.#openRow = []
-      this.#readWhole(row)
-    } else if (this.#openRow.push(line) > MOST_LINES_IN_A_ROW || row.length > LONGEST_LINE) {
-      this.#giveUpRow()
+  #readRowPart(line: string, table: Table): void {
+    if (this.#openRow.length === 0) {
+      if (table.quotesOf(line) === 'open') this.#openRow.push(line)
+      else this.#readWhole(line)
+      return
     }
+    // This line begins inside a quoted cell.
+    const quotes = table.quotesOf(`"${line}`)
+    this.#openRow.push(line)
+    const length = this.#openRow.reduce((sum, part) => sum + part.length, 0)
+    const isTooLong = this.#openRow.length > MOST_LINES_IN_A_ROW || length > LONGEST_LINE
+    if (quotes === 'broken' || isTooLong) this.#giveUpRow()
+    else if (quotes === 'closed') this.#readWhole(this.#openRow.splice(0).join('\n'))
   }
 
   /** A quote that never closes must not swallow the rows after it. */
@@ -77,11 +82,14 @@ export class LogReader {
 
   #readWhole(line: string): void {
     let reason: string | undefined
-    for (const format of this.#table === undefined ? this.#formats : [this.#table, ...this.#formats]) {
+    for (const format of this.#table === undefined ? this.#formats : [this.#table.format, ...this.#formats]) {
       const entry = format(line)
       if (entry === undefined) continue
-      // A new W3C header looks like any other comment.
-      if (entry === 'no request') return void (format === this.#table && this.#takeAsHeader(line))
+      if (entry === 'no request') {
+        // A new W3C header looks like any other comment.
+        if (format === this.#table?.format) this.#takeAsHeader(line)
+        return
+      }
       const problem = this.#add(entry)
       if (problem === undefined) return
       reason ??= problem
@@ -93,22 +101,22 @@ export class LogReader {
   #add(entry: Entry): string | undefined {
     if (entry.time !== this.#lastTime.value) this.#lastTime = { value: entry.time, parsed: parseTime(entry.time) }
     const { parsed } = this.#lastTime
-    const isOpen = typeof parsed === 'object'
-    const time = isOpen
+    const hasTwoReadings = typeof parsed === 'object'
+    const time = hasTwoReadings
       ? this.#dateOrder.choose(parsed, `line ${this.#lineNumber}: ${excerpt(String(entry.time))}`)
       : parsed
     if (time === undefined) {
       return entry.time ? `"${excerpt(String(entry.time), 40)}" is no date with a time` : 'it has no time'
     }
-    const place = this.#collector.add(entry, time - Math.round(Number(entry.tookMs) || 0))
+    const place = this.#collector.add(entry, time - (entry.tookMs ?? 0))
     if (place === 'no caller') return 'it names no caller'
-    if (isOpen && place !== 'filtered') this.#dateOrder.note(place, parsed)
+    if (hasTwoReadings && place !== 'filtered') this.#dateOrder.note(place, parsed)
     this.#found++
     return undefined
   }
 
   #takeAsHeader(line: string): boolean {
-    const table = formatAfter(line, this.#chosen)
+    const table = tableAfter(line, this.#chosen)
     if (table === undefined) return false
     // What stands above the first header is its title.
     if (this.#table === undefined && this.#found === 0 && this.skipped <= LONGEST_TITLE) {

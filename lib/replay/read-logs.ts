@@ -52,9 +52,6 @@ export async function readLogs(command: Command): Promise<Logs> {
 /** An option that found nothing would give a report on something else than was asked. */
 function assertUsable({ requests, counts }: Collector, { key, forwarded, paths, excludes }: Command): void {
   if (requests.count + counts.filtered === 0) throw new ReplayError('there are no requests in the input')
-  if (key !== undefined && counts.withKey === 0) throw new ReplayError('no request has the field that --key names')
-  if (forwarded && counts.forwarded === 0)
-    throw new ReplayError('no request has a forwarded address. Leave out --forwarded')
   if (paths.length + excludes.length > 0 && counts.withPath === 0)
     throw new ReplayError('no request has a path to filter by')
   if (requests.count === 0) {
@@ -62,6 +59,9 @@ function assertUsable({ requests, counts }: Collector, { key, forwarded, paths, 
       `--path and --exclude leave none of the ${count(counts.filtered, 'request')}. A pattern is a whole path, such as '/api/*'`
     )
   }
+  if (key !== undefined && counts.withKey === 0) throw new ReplayError('no request has the field that --key names')
+  if (forwarded && counts.forwarded === 0)
+    throw new ReplayError('no request has a forwarded address. Leave out --forwarded')
 }
 
 function showProgress(text: () => string): () => void {

@@ -1,40 +1,58 @@
 // Logs whose header names their columns: W3C, and exports as CSV or TSV.
 import Papa from 'papaparse'
-import { type Chosen, type Entry, type Format, firstOf, NAMES, plainName } from './entry.js'
+import { type Chosen, type Entry, type Format, NAMES, plainName } from './entry.js'
 
 const SEPARATORS = ['\t', ';', ',', '|']
 const W3C_FIELDS = '#Fields:'
 const LONGEST_HEADER = 10_000
 const DATE_NAMES = ['date', 'dateutc', 'day']
 
-/** The format of the lines that follow this one, if it is a header. */
-export function formatAfter(line: string, chosen: Chosen): Format | undefined {
+/** How a line leaves its quotes: all closed, one still open, or one closed in the middle of a cell. */
+type Quotes = 'closed' | 'open' | 'broken'
+
+export interface Table {
+  readonly format: Format
+  quotesOf(line: string): Quotes
+}
+
+/** The table that follows this line, if it is a header. */
+export function tableAfter(line: string, chosen: Chosen): Table | undefined {
   if (line.length > LONGEST_HEADER) return undefined
-  const w3cStart = line.indexOf(W3C_FIELDS)
-  if (w3cStart >= 0) {
-    const cellsOf = (text: string): string[] => text.trim().split(text.includes('\t') ? '\t' : / +/)
-    const names = cellsOf(line.slice(w3cStart + W3C_FIELDS.length))
-    return tableOf(names, chosen, (row) => (row[w3cStart] === '#' ? [] : cellsOf(row.slice(w3cStart))))
-  }
-  for (const delimiter of SEPARATORS.filter((separator) => line.includes(separator))) {
-    const parser = new Papa.Parser({ delimiter, newline: '\n' })
-    const cellsOf = (text: string): string[] => (parser.parse(text, 0, false) as { data: string[][] }).data[0] ?? []
-    const format = tableOf(cellsOf(line), chosen, cellsOf)
-    if (format !== undefined) return format
+  if (line.includes(W3C_FIELDS)) return w3cTable(line, chosen)
+  for (const separator of SEPARATORS) {
+    const table = line.includes(separator) ? separatedTable(line, separator, chosen) : undefined
+    if (table !== undefined) return table
   }
   return undefined
 }
 
-/** Whether the text ends inside a quoted cell, which then goes on in the next line. */
-export function endsInQuotes(text: string): boolean {
-  return text.includes('"') && /(^|[\t;,|])"[^"]*$/.test(text.replace(/(^|[\t;,|])"(?:[^"]|"")*"(?!")/g, '$1'))
+function w3cTable(header: string, chosen: Chosen): Table | undefined {
+  const prefixLength = header.indexOf(W3C_FIELDS)
+  const split = (text: string): string[] => text.trim().split(text.includes('\t') ? '\t' : / +/)
+  const cellsOf = (row: string): string[] => (row[prefixLength] === '#' ? [] : split(row.slice(prefixLength)))
+  const format = rowFormat(split(header.slice(prefixLength + W3C_FIELDS.length)), chosen, cellsOf)
+  return format && { format, quotesOf: () => 'closed' }
 }
 
-function tableOf(header: readonly string[], chosen: Chosen, cellsOf: (row: string) => string[]): Format | undefined {
+function separatedTable(header: string, delimiter: string, chosen: Chosen): Table | undefined {
+  const parser = new Papa.Parser({ delimiter, newline: '\n' })
+  const parse = (text: string): Papa.ParseResult<string[]> => parser.parse(text, 0, false)
+  const cellsOf = (row: string): string[] => parse(row).data[0] ?? []
+  const quotesOf = (line: string): Quotes => {
+    const firstError = line.includes('"') ? parse(line).errors[0] : undefined
+    if (firstError === undefined) return 'closed'
+    return firstError.code === 'MissingQuotes' ? 'open' : 'broken'
+  }
+  const format = rowFormat(cellsOf(header), chosen, cellsOf)
+  return format && { format, quotesOf }
+}
+
+/** Undefined unless the header names a time and a caller. */
+function rowFormat(header: readonly string[], chosen: Chosen, cellsOf: (row: string) => string[]): Format | undefined {
   const names = header.map(plainName)
+  /** The column of the first candidate that the header has, or -1. */
   const columnOf = (candidates: readonly string[]): number =>
-    (firstOf((name) => (names.includes(name) ? names.indexOf(name) : undefined), candidates) as number | undefined) ??
-    -1
+    candidates.map((name) => names.indexOf(name)).find((column) => column >= 0) ?? -1
   const time = columnOf(chosen.time === undefined ? NAMES.time : [chosen.time])
   const date = columnOf(DATE_NAMES)
   const [address, url, status] = [columnOf(NAMES.address), columnOf(NAMES.url), columnOf(NAMES.status)]
