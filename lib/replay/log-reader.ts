@@ -3,7 +3,7 @@ import { DateOrder, type Order } from './date-order.js'
 import type { Chosen, Entry, Format } from './entry.js'
 import { lineFormats } from './formats.js'
 import { LONGEST_LINE } from './lines.js'
-import { type Table, tableAfter } from './table-format.js'
+import { isW3cHeader, type Table, tableAfter } from './table-format.js'
 import { excerpt, ReplayError } from './text.js'
 import { parseTime } from './times.js'
 
@@ -86,8 +86,8 @@ export class LogReader {
       const entry = format(line)
       if (entry === undefined) continue
       if (entry === 'no request') {
-        // A new W3C header looks like any other comment.
-        if (format === this.#table?.format) this.#takeAsHeader(line)
+        // A new W3C header looks like any other comment. Even if it is of no use, the old columns no longer hold.
+        if (isW3cHeader(line)) this.#table = tableAfter(line, this.#chosen)
         return
       }
       const problem = this.#add(entry)

@@ -18,12 +18,16 @@ export interface Table {
 /** The table that follows this line, if it is a header. */
 export function tableAfter(line: string, chosen: Chosen): Table | undefined {
   if (line.length > LONGEST_HEADER) return undefined
-  if (line.includes(W3C_FIELDS)) return w3cTable(line, chosen)
+  if (isW3cHeader(line)) return w3cTable(line, chosen)
   for (const separator of SEPARATORS) {
     const table = line.includes(separator) ? separatedTable(line, separator, chosen) : undefined
     if (table !== undefined) return table
   }
   return undefined
+}
+
+export function isW3cHeader(line: string): boolean {
+  return line.includes(W3C_FIELDS)
 }
 
 function w3cTable(header: string, chosen: Chosen): Table | undefined {

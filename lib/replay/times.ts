@@ -11,8 +11,11 @@ const LATEST = Date.UTC(2200, 0)
 const SPREADSHEET_EPOCH = Date.UTC(1899, 11, 30)
 const MONTHS = ['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']
 
-const CLOCK =
-  /(?:^|[T:\s])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:Z|UTC|GMT)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?: UTC| \(.*\))?$/i
+/** Hours, minutes, seconds with a fraction, and am or pm. */
+const TIME_OF_DAY = /(?:^|[T:\s])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?/
+/** An offset's sign, hours and minutes. A name in brackets counts only after an offset, as alone it may be any zone. */
+const ZONE = /(?:Z|UTC|GMT|\(UTC\))?\s*(?:([+-])(1[0-4]|0?\d):?([0-5]\d)?(?: UTC| \(.*\))?)?/
+const CLOCK = new RegExp(`${TIME_OF_DAY.source}\\s*${ZONE.source}$`, 'i')
 const WEEKDAY = /^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*/i
 
 export function parseTime(value: unknown): number | Readings | undefined {
@@ -35,12 +38,13 @@ function fromNumber(number: number): number | undefined {
   return ms && Math.round(ms)
 }
 
-function timeOfDay([, hours, minutes, seconds = '0', half, sign, zoneHours = '0', zoneMinutes = '0']: RegExpExecArray):
-  | number
-  | undefined {
+/** In UTC, so the offset may take it into the day before or after. */
+function timeOfDay(clock: RegExpExecArray): number | undefined {
+  const [, hours, minutes, seconds = '0', half, sign, zoneHours = '0', zoneMinutes = '0'] = clock
   const hour = half === undefined ? Number(hours) : (Number(hours) % 12) + (half.toLowerCase() === 'pm' ? 12 : 0)
+  // The small addend keeps 1.001 seconds from becoming 1000.999 ms, and so 1000.
   const secondMs = Math.floor(Number(seconds.replace(',', '.')) * 1000 + 1e-4)
-  if (hour > 23 || Number(minutes) > 59 || secondMs >= 61_000) return undefined
+  if (Number(hours) > 23 || Number(minutes) > 59 || secondMs >= 61_000) return undefined
   const offsetMinutes = (sign === '-' ? -1 : 1) * (60 * Number(zoneHours) + Number(zoneMinutes))
   return (60 * hour + Number(minutes) - offsetMinutes) * 60_000 + secondMs
 }

@@ -1,5 +1,6 @@
 // Lines that could be taken for something that they are not.
 import t from 'tap'
+import { parseTime } from '../../dist/lib/replay/times.js'
 import { combinedLine, NOON, replay, reportOn } from '../helpers/replay.js'
 
 const IP = '192.0.2.1'
@@ -94,4 +95,17 @@ t.test('a pattern with several stars gets through a very long path', async (t) =
 t.test('--key fails if only requests that are filtered out have it', async (t) => {
   const log = json({ time: NOON, ip: IP, url: '/a' }, { time: NOON, ip: IP, url: '/b', user: 'ann' })
   t.match(replay(t, { log }, 'log', '--key', 'user', '--path', '/a'), { status: 1, stderr: /no request has the field/ })
+})
+
+t.test('W3C rows under new fields with no caller are not read by the old ones', async (t) => {
+  const log = ['#Fields: time c-ip', `${ISO} ${IP}`, '#Fields: time s-ip', `${ISO} 10.0.0.1`]
+  t.has(reportOn(t, log), { requests: 1, skippedLines: 1 })
+})
+
+for (const time of ['2026-03-25 12:00:00 (CET)', '2026-03-25 12:00:00 +9999', '2026-03-25 25:00 PM']) {
+  t.test(`"${time}" is not guessed at`, async (t) => t.equal(parseTime(time), undefined))
+}
+
+t.test("a zone's name may follow its offset", async (t) => {
+  t.equal(parseTime('Wed Mar 25 2026 13:00:00 GMT+0100 (Central European Standard Time)'), NOON)
 })
