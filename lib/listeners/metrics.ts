@@ -170,8 +170,10 @@ class Metrics {
   /** Values that `read` gives for the same attributes are added up. */
   #observe(kind: 'total' | 'level', name: string, description: string, read: (observe: Observe) => void): void {
     const create = kind === 'total' ? 'createObservableCounter' : 'createObservableUpDownCounter'
+    const sums = new Map<string, number>()
     this.#meter[create](`rate_limit.${name}`, { description, unit: '' }).addCallback((result) => {
-      const sums = new Map<string, number>()
+      // A meter would go on showing the last value of a series whose engine has closed.
+      for (const series of sums.keys()) sums.set(series, 0)
       read((value, attributes = {}) => {
         const series = JSON.stringify(attributes)
         sums.set(series, (sums.get(series) ?? 0) + value)

@@ -28,7 +28,11 @@ export async function readPolicies(path: string): Promise<Candidate[]> {
   const content = await load(path).catch(({ message }: Error) => {
     throw new ReplayError(`${file}: ${excerpt(message, 500)}`)
   })
-  const policies = isRecord(content) && isRecord(content.policies) ? content.policies : content
+  const areOptions = isRecord(content) && isRecord(content.policies)
+  const policies = areOptions ? content.policies : content
+  const unapplied = areOptions ? ['allowList', 'identify', 'ipv6Subnet'].filter((name) => name in content) : []
+  if (unapplied.length > 0)
+    console.error(`replay: ${file}: only the policies are tried, without ${unapplied.join(' or ')}`)
   if (!isRecord(policies) || Object.keys(policies).length === 0 || !Object.values(policies).some(isRecord)) {
     throw new ReplayError(
       `${file}: it must hold policies by name, such as { "api": { "max": 100, "timeWindow": "1m" } }`
@@ -41,7 +45,10 @@ export async function readPolicies(path: string): Promise<Candidate[]> {
 }
 
 async function load(path: string): Promise<unknown> {
-  if (!/\.[cm]?[jt]s$/i.test(path)) return JSON5.parse(readFileSync(path, 'utf8'))
+  const text = readFileSync(path, 'utf8')
+  // As the command itself prints them.
+  if (/^(\s|\/\/.*\n)*policies:/.test(text)) return JSON5.parse(`{${text}\n}`)
+  if (!/\.[cm]?[jt]s$/i.test(path)) return JSON5.parse(text)
   const { policies, default: main } = (await import(pathToFileURL(resolve(path)).href)) as Record<string, unknown>
   return policies ?? main
 }

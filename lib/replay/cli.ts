@@ -32,6 +32,7 @@ try {
   // Those of the system, of parseArgs and of the plugin's validation have a code.
   if (!(error instanceof ReplayError) && (error as NodeJS.ErrnoException).code === undefined) throw error
   console.error(`replay: ${(error as Error).message}`)
+  if ((error as NodeJS.ErrnoException).code?.startsWith('ERR_PARSE_ARGS')) console.error('See --help')
   process.exitCode = 1
 }
 // A module of policies may have opened connections.

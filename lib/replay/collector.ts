@@ -1,6 +1,7 @@
-import { readKey } from '../options/key.js'
+import { hash } from 'node:crypto'
 import { addressNormaliser, NO_ADDRESS } from '../plugin/address.js'
-import { type Entry, firstOf, NAMES, numberOf } from './entry.js'
+import { detach } from '../support/text.js'
+import { type Entry, firstOf, NAMES, numberOf, type Sequel } from './entry.js'
 import { pathMatcher } from './paths.js'
 import { Requests } from './requests.js'
 
@@ -13,11 +14,16 @@ export interface Choices {
   readonly ipv6Subnet: number
 }
 
+const LONGEST_KEY = 128
+const MOST_OPEN = 100_000
+
 /** Filters entries, names their callers as the plugin would, and keeps them. */
 export class Collector {
   readonly requests = new Requests()
   /** Requests that the filters left out, kept ones with the `key` and a forwarded address, and any with a path. */
   readonly counts = { filtered: 0, withKey: 0, forwarded: 0, withPath: 0 }
+  /** The latest requests that later lines may add to, oldest first. */
+  #open = new Map<string, { place: number; hasUser: boolean }>()
   readonly #choices: Choices
   readonly #normalise: (address: string) => string
   readonly #isIncluded: ((path: string) => boolean) | undefined
@@ -37,6 +43,8 @@ export class Collector {
     const forwardedAddress = forwarded ? this.#clientIn(firstOf(entry.field, NAMES.forwarded)) : undefined
     const address = forwardedAddress ?? textOf(entry.address)
     if (user === undefined && address === undefined) return 'no caller'
+    // A process that restarts uses its ids again.
+    if (entry.id !== undefined) this.#open.delete(entry.id)
     if (!this.#passes(entry)) {
       this.counts.filtered++
       return 'filtered'
@@ -45,8 +53,27 @@ export class Collector {
     if (forwardedAddress !== undefined) this.counts.forwarded++
     const addressId = address === undefined ? undefined : this.#addressIdOf(address)
     const status = numberOf(entry.status)
-    if (user === undefined) return this.requests.add(time, addressId!, undefined, status)
-    return this.requests.add(time, this.#userIdOf(user), addressId, status)
+    const place =
+      user === undefined
+        ? this.requests.add(time, addressId!, undefined, status)
+        : this.requests.add(time, this.#userIdOf(user), addressId, status)
+    if (entry.id !== undefined) this.#open.set(detach(entry.id), { place, hasUser: user !== undefined })
+    if (this.#open.size > MOST_OPEN) this.#open = new Map([...this.#open].slice(MOST_OPEN / 2))
+    return place
+  }
+
+  /** Fastify logs a request before anybody has signed it in. */
+  amend({ sequelTo, status, field }: Sequel): void {
+    const request = this.#open.get(sequelTo)
+    if (request === undefined) return
+    const { key } = this.#choices
+    const user = key === undefined || request.hasUser ? undefined : textOf(field(key))
+    if (user !== undefined) {
+      request.hasUser = true
+      this.counts.withKey++
+      this.requests.setUser(request.place, this.#userIdOf(user))
+    }
+    if (status !== undefined) this.requests.statuses[request.place] = numberOf(status)
   }
 
   /** A host name stands for its address, and a forwarded list for its client. */
@@ -54,12 +81,12 @@ export class Collector {
     const known = this.requests.find(text, true)
     if (known !== undefined) return known
     const address = this.#normalise(text.includes(',') ? (this.#clientIn(text) ?? text) : text)
-    return this.requests.idOf(address === NO_ADDRESS ? readKey(text.toLowerCase(), 'replay', 'a host') : address, true)
+    return this.requests.idOf(address === NO_ADDRESS ? shortKey(text.toLowerCase()) : address, true)
   }
 
   /** `--key` may name a field that holds addresses. */
   #userIdOf(text: string): number {
-    const key = readKey(text, 'replay', 'the key')
+    const key = shortKey(text)
     const known = this.requests.find(key, false)
     if (known !== undefined) return known
     return this.#normalise(text) === NO_ADDRESS ? this.requests.idOf(key, false) : this.#addressIdOf(text)
@@ -79,6 +106,13 @@ export class Collector {
     this.counts.withPath++
     return (this.#isIncluded?.(path) ?? true) && !this.#isExcluded?.(path)
   }
+}
+
+/** A long key keeps its start, so that a reader can tell who it is. */
+function shortKey(text: string): string {
+  return text.length <= LONGEST_KEY
+    ? text
+    : `${text.slice(0, LONGEST_KEY)}…${hash('sha256', text, 'base64url').slice(0, 16)}`
 }
 
 /** Logs write a dash for nothing. */

@@ -1,5 +1,7 @@
 /** One request, as a log has it. */
 export interface Entry {
+  /** Set where later lines may say more of the request. */
+  readonly id?: string
   readonly time: unknown
   /** How long before `time` it began. */
   readonly tookMs?: number
@@ -12,8 +14,13 @@ export interface Entry {
   field(name: string): unknown
 }
 
+/** A later line about a request, which may have its user or its status. */
+export interface Sequel extends Pick<Entry, 'status' | 'field'> {
+  readonly sequelTo: string
+}
+
 /** `no request`: the line belongs to the format, as a header does, and so is not reported as skipped. */
-export type Format = (line: string) => Entry | 'no request' | undefined
+export type Format = (line: string) => Entry | Sequel | 'no request' | undefined
 
 /** The fields that `--key` and `--time` name, as plain names. */
 export interface Chosen {

@@ -79,16 +79,17 @@ function jsonFormat(chosen: Chosen): Format {
     if (record === undefined) return undefined
     const field = (name: string): unknown => valueAt(record, name)
     const timeOf = (): unknown => (chosen.time === undefined ? firstOf(field, NAMES.time) : field(chosen.time))
-    const { req, res, responseTime, reqId, msg, logger } = record as KnownFields
+    const { req, res, responseTime, reqId, pid, hostname, message, msg = message, logger } = record as KnownFields
+    const id = [hostname, pid, reqId].map((part) => (typeof part === 'object' ? '' : part)).join()
 
     if (msg === 'incoming request') {
       hasFastifyRequests = true
-      return { time: timeOf(), address: req?.remoteAddress, url: req?.url, status: undefined, field }
+      return { id, time: timeOf(), address: req?.remoteAddress, url: req?.url, status: undefined, field }
     }
+    if (hasFastifyRequests && reqId !== undefined) return { sequelTo: id, status: res?.statusCode, field }
     const isFastifyAnswer = req === undefined && res !== undefined && responseTime !== undefined
     if (isFastifyAnswer) return 'no request'
-    // What the application logs during a request repeats that request's fields. So does Caddy's error log.
-    if (hasFastifyRequests && reqId !== undefined) return undefined
+    // Caddy's error log repeats the fields of a request.
     if (typeof logger === 'string' && logger.startsWith('http.log.error')) return undefined
 
     const isPinoHttp = req?.remoteAddress !== undefined
@@ -100,7 +101,7 @@ function jsonFormat(chosen: Chosen): Format {
 
     const [address, url, status] = [NAMES.address, NAMES.url, NAMES.status].map((names) => firstOf(field, names))
     // A line that only mentions an address, as a start-up message does, is no request.
-    const isOnlyMessage = (url ?? status) === undefined && (msg ?? field('message')) !== undefined
+    const isOnlyMessage = (url ?? status) === undefined && msg !== undefined
     if (isOnlyMessage && chosen.key === undefined) return undefined
     return { time: timeOf(), address, url, status, field }
   }
@@ -111,7 +112,10 @@ interface KnownFields {
   res?: { statusCode?: unknown }
   responseTime?: unknown
   reqId?: unknown
+  pid?: unknown
+  hostname?: unknown
   msg?: unknown
+  message?: unknown
   logger?: unknown
 }
 

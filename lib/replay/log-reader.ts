@@ -90,7 +90,7 @@ export class LogReader {
         if (isW3cHeader(line)) this.#table = tableAfter(line, this.#chosen)
         return
       }
-      const problem = this.#add(entry)
+      const problem = 'sequelTo' in entry ? void this.#collector.amend(entry) : this.#add(entry)
       if (problem === undefined) return
       reason ??= problem
     }

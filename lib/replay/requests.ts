@@ -35,6 +35,12 @@ export class Requests {
     return place
   }
 
+  /** For a request that was added under its address. */
+  setUser(place: number, callerId: number): void {
+    this.addressIds[place] = this.callerIds[place]! + 1
+    this.callerIds[place] = callerId
+  }
+
   /** Undefined if nobody has had this key. */
   find(key: string, isAddress: boolean): number | undefined {
     return this.#ids[Number(isAddress)]!.get(key)

@@ -87,3 +87,12 @@ t.test('active leases leave out a limiter that has closed', async (t) => {
   await closing.close()
   t.equal(await read('active_leases'), 1)
 })
+
+t.test('active leases fall to zero when the last limiter of a name closes', async (t) => {
+  const { open, read } = sharedMeter(t)
+  const limiter = open({ algorithm: 'concurrency' })
+  call(limiter, 'a')
+  t.equal(await read('active_leases'), 1)
+  await limiter.close()
+  t.equal(await read('active_leases'), 0)
+})

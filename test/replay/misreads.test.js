@@ -45,7 +45,7 @@ t.test("--forwarded does not take ingress-nginx's upstream for the client", asyn
 t.test('what an application logs during a Fastify request is no further request', async (t) => {
   const line = { time: NOON, reqId: 'req-1', user: 'ann' }
   const log = json({ ...line, req, msg: 'incoming request' }, { ...line, msg: 'cart loaded' }, { ...line, url: '/b' })
-  t.has(reportOn(t, log, '--key', 'user'), { requests: 1, skippedLines: 2 })
+  t.has(reportOn(t, log, '--key', 'user'), { requests: 1, skippedLines: 0 })
 })
 
 t.test("an application's own access lines count where Fastify's are turned off", async (t) => {

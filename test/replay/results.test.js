@@ -173,3 +173,24 @@ t.test('the page draws its charts, loads nothing, and keeps text as text', async
   await page.getByRole('cell', { name: '</script><img src=x>' }).first().waitFor()
   t.same([await page.locator('svg').count(), await page.locator('img').count(), requests.length], [5, 0, 1])
 })
+
+t.test('the user and the status of a Fastify request may come on its later lines', async (t) => {
+  const request = (reqId) => [
+    { time: NOON, reqId, req: { url: '/', remoteAddress: IP }, msg: 'incoming request' },
+    { time: NOON, reqId, user: { id: 7 }, msg: 'signed in' },
+    { time: NOON, reqId, user: { id: 7 }, res: { statusCode: 404 }, responseTime: 1 }
+  ]
+  const log = ['req-1', 'req-2'].flatMap(request).map((record) => JSON.stringify(record))
+  const policies = "policies: { failures: { max: 1, timeWindow: '1m', count: 'failed' } }"
+  const { stdout } = replay(t, { log, policies }, 'log', '--key', 'user.id', '--policies', 'policies', '--json')
+  t.has(JSON.parse(stdout), {
+    requests: 2,
+    skippedLines: 0,
+    limits: [{ top: [{ key: '7', requests: 2, refused: 1 }] }]
+  })
+})
+
+t.test('long keys stay apart, and show their start', async (t) => {
+  const log = ['time,user', ...['a', 'b'].map((end) => `${NOON},${'agent '.repeat(50)}${end}`)]
+  t.match(keysOf(reportOn(t, log)), [/^agent agent/, /^agent agent/])
+})

@@ -27,6 +27,8 @@ export function Chart({ label, series, nameOf }: ChartProps): JSX.Element {
   const tip = (bar: number): string =>
     `${nameOf!(bar)}: ${series.map(({ label, values }) => `${count(values[bar]!)} ${label.toLowerCase()}`).join(', ')}`
 
+  // Among few bars, only an odd number has one that stands above the middle label.
+  const labelled = [...new Set([0, bars % 2 === 1 || bars > 20 ? bars >> 1 : 0, bars - 1])]
   const plot = (
     <svg role="img" aria-label={label} viewBox={`0 0 ${bars} ${top}`} preserveAspectRatio="none">
       {series.map((each, layer) => (
@@ -54,7 +56,7 @@ export function Chart({ label, series, nameOf }: ChartProps): JSX.Element {
       <div class="scale top">{count(top)}</div>
       {plot}
       <div class="scale">
-        {[...new Set([0, bars >> 1, bars - 1])].map((bar) => (
+        {labelled.map((bar) => (
           <span key={bar}>{nameOf(bar)}</span>
         ))}
       </div>
