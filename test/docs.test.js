@@ -25,6 +25,7 @@ declare global {
   const authenticate: () => Promise<void>, handler: () => Promise<string>, runReport: () => Promise<object[]>
   const Database: new () => { now(): Promise<number> }, customStore: (database: object) => library.Store
   const AppModule: new () => object, AuthGuard: new () => { canActivate(): boolean }
+  const pool: { end(): Promise<void> }
   const findDocuments: (count: number) => Promise<string[]>
   const sdk: { getDocument(id: string): Promise<object>; complete(prompt: string): Promise<{ tokens: number }> }
 }`

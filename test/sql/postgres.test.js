@@ -250,6 +250,15 @@ await t.test('a role that may not delete is a coded error', async (t) => {
   })
 })
 
+await t.test('while it refuses writes, what other processes have counted still stands', async (t) => {
+  const table = newTable()
+  const [first, second] = times(2, () => limiterOn(t, pool, { table }))
+  await Promise.all([first.acquire('a', { cost: 10 }), second.acquire('b')])
+  await pool.query(`ALTER TABLE ${table} ADD CHECK (false) NOT VALID`)
+  await second.acquire('b')
+  t.same([second.states, (await second.acquire('a')).reason], [['down'], 'limit'])
+})
+
 await t.test('a table may be in another schema', async (t) => {
   await pool.query('CREATE SCHEMA other')
   await limiterOn(t, pool, { table: 'Other.Limits' }).acquire('a')

@@ -47,6 +47,16 @@ await t.test('a lock that stays is an outage, after which the call is charged on
   t.equal((await limiter.peek('a')).used, 2)
 })
 
+await t.test('a process that starts under a lock still knows what was spent, and who is shut out', async (t) => {
+  const first = open(t)
+  await first.limiter.acquire('spent', { cost: 2 })
+  await first.limiter.override({ key: 'out', max: 0 })
+  lock(t, first.file)
+  const { limiter } = open(t, first.file, { timeout: 200 })
+  t.equal((await limiter.acquire('spent')).reason, 'limit')
+  await until(async () => (await limiter.peek('out')).max === 0)
+})
+
 await t.test('closing just after an outage saves what a calendar quota served in it', async (t) => {
   const { file, limiter } = open(t, undefined, { timeout: 300 })
   await limiter.acquire('a')

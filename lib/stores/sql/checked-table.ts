@@ -40,6 +40,11 @@ export class CheckedTable {
     }
   }
 
+  /** A process that starts while another has the lock cannot write yet, but must still learn of the overrides. */
+  async read<T>(action: (table: Table) => Promise<T>): Promise<T> {
+    return this.#hasWorked ? this.use(action) : action(this.#table).catch(() => this.use(action))
+  }
+
   /** One write and one delete show that the set-up is right, so that later errors are outages. */
   async #prepare(): Promise<void> {
     await this.#table.prepare()

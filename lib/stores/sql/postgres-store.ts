@@ -68,6 +68,11 @@ class PostgresTable implements Table {
     }
   }
 
+  async look(ids: readonly string[], change: Change): Promise<void> {
+    const [now, found] = (await this.#query(`SELECT ${NOW}::text, ${this.#valuesOf(ids)}`))[0] as string[]
+    change(toMap(found), Number(now))
+  }
+
   list(from: string, to: string): Promise<[string, string][]> {
     return this.#query(`SELECT id, value ${this.#live(from, to)}`) as Promise<[string, string][]>
   }
@@ -91,7 +96,7 @@ class PostgresTable implements Table {
       await this.#connect(async (query) => {
         const [now, transaction, serverStart, found] = (await query(this.#lockAndRead(ids)))[0] as string[]
         onProgress()
-        const rows = change(new Map(Object.entries(JSON.parse(found ?? '{}') as Record<string, string>)), Number(now))
+        const rows = change(toMap(found), Number(now))
         if (rows.length === 0) return void (await query('ROLLBACK'))
         commit = {
           transaction: transaction!,
@@ -116,8 +121,11 @@ class PostgresTable implements Table {
     return `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${this.#timeoutMs};
       ${this.#limitLockWait};
       SELECT ${locks.length === 1 ? lock(locks[0]!) : `count(${lock('n')}) FROM unnest('{${locks}}'::int[]) n`};
-      SELECT ${NOW}::text, txid_current()::text, ${SERVER_START}, json_object_agg(id, value)::text
-      FROM ${this.#table} WHERE id IN ('${ids.join("','")}')`
+      SELECT ${NOW}::text, txid_current()::text, ${SERVER_START}, ${this.#valuesOf(ids)}`
+  }
+
+  #valuesOf(ids: readonly string[]): string {
+    return `json_object_agg(id, value)::text FROM ${this.#table} WHERE id IN ('${ids.join("','")}')`
   }
 
   #live(from: string, to: string): string {
@@ -130,6 +138,10 @@ class PostgresTable implements Table {
   #connect<T>(work: (query: Query) => Promise<T>): Promise<T> {
     return withConnection(this.#pool, 10 * this.#timeoutMs, work)
   }
+}
+
+function toMap(json: string | undefined): Map<string, string> {
+  return new Map(Object.entries(JSON.parse(json ?? '{}') as Record<string, string>))
 }
 
 /** All processes must agree on this, so it is part of the format. */

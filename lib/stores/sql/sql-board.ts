@@ -50,7 +50,7 @@ export class SqlBoard implements Board {
       const version = await versionOf(table)
       if (version === knownVersion) return { version }
       return { version, notes: (await entriesOf(table, NOTES)).map(([id, text]) => ({ id, text })) }
-    })
+    }, 'read')
   }
 
   async report(process: string, text: string, lifetimeMs: number): Promise<void> {
@@ -65,10 +65,10 @@ export class SqlBoard implements Board {
   }
 
   /** One call at a time, so that the board takes one connection at most. It fails once the database has gone silent. */
-  async #call<T>(action: (table: Table) => Promise<T>): Promise<T> {
+  async #call<T>(action: (table: Table) => Promise<T>, way: 'use' | 'read' = 'use'): Promise<T> {
     let isAbandoned = false
     const call = this.#lastCall.then(async () => {
-      const value = isAbandoned ? undefined : await this.#table.use(action)
+      const value = isAbandoned ? undefined : await this.#table[way](action)
       if (!isAbandoned) this.#answeredAt = monotonicMs()
       return { value: value as T }
     })

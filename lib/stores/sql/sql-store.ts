@@ -23,15 +23,19 @@ export function sqlStore(table: Table, options: RemoteStoreOptions): Store {
   const run = (operations: readonly Operation[], context: BatchContext): Promise<Result[][]> => {
     // An outage must not end while a late batch can still commit, or newer batches would overtake it.
     if (operations.length === 0) return lastBatch.then(() => checked.use(probe)).then(() => [])
-    const batch = checked.use((ready) => runBatch(ready, operations, context))
+    const batch = checked.use((ready) =>
+      runBatch(operations, (ids, change) => ready.update(ids, change, context.onProgress))
+    )
     lastBatch = batch.then(ignore, ignore)
     return batch
   }
+  const read = (operations: readonly Operation[]): Promise<Result[][]> =>
+    runBatch(operations, (ids, change) => table.look(ids, change))
   const didNotRun = (error: Error): boolean => !(error instanceof CommitUnknown)
-  return remoteStore({ run, didNotRun, board: new SqlBoard(checked), batchSize: BATCH_SIZE }, options)
+  return remoteStore({ run, read, didNotRun, board: new SqlBoard(checked), batchSize: BATCH_SIZE }, options)
 }
 
-async function runBatch(table: Table, operations: readonly Operation[], context: BatchContext): Promise<Result[][]> {
+async function runBatch(operations: readonly Operation[], apply: Table['look']): Promise<Result[][]> {
   let results: Result[][] = []
   const idOf = new Map<string, string>()
   for (const { claims } of operations) {
@@ -54,6 +58,6 @@ async function runBatch(table: Table, operations: readonly Operation[], context:
     }
     return rows
   }
-  await table.update([...idOf.values()], change, context.onProgress)
+  await apply([...idOf.values()], change)
   return results
 }

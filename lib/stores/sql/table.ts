@@ -16,6 +16,8 @@ export interface Table {
   prepare(): Promise<void>
   /** Runs `change` while no other process can change these rows. `onProgress`: the database is alive, only busy. */
   update(ids: readonly string[], change: Change, onProgress: () => void): Promise<void>
+  /** Runs `change` on the rows as they are, with no lock, and writes nothing. */
+  look(ids: readonly string[], change: Change): Promise<void>
   /** The rows that have not expired, from the id `from` up to but without `to`. */
   list(from: string, to: string): MaybePromise<[id: string, value: string][]>
   count(from: string, to: string): MaybePromise<number>
