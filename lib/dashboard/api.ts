@@ -58,9 +58,11 @@ export interface ThrottleStatus {
   readonly pausedMs: number
 }
 
+export type Access = 'read' | 'write'
+
 export interface Status {
   readonly now: number
-  readonly access: 'read' | 'write'
+  readonly access: Access
   readonly isShared: boolean
   /** Why the numbers are of this replica alone. */
   readonly storeProblem?: string

@@ -1,9 +1,7 @@
 import type { FastifyRequest } from 'fastify'
 import { Forbidden, InvalidOption, show } from '../options/errors.js'
-import type { Status } from './api.js'
+import type { Access } from './api.js'
 import type { Authorize } from './schemas.js'
-
-type Access = Status['access']
 
 /** Says who may see the page, and who may change limits. */
 export class Guard {

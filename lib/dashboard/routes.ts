@@ -3,7 +3,7 @@ import { InvalidOption } from '../options/errors.js'
 import { validate } from '../options/validate.js'
 import { EXEMPTS } from '../plugin/plan.js'
 import type { Registry } from '../plugin/registry.js'
-import type { Problem, Status } from './api.js'
+import type { Access, Problem } from './api.js'
 import * as assets from './assets.js'
 import { CHANGES } from './changes.js'
 import { contentPolicy, htmlDocument } from './document.js'
@@ -12,7 +12,6 @@ import { keysLike } from './lookup.js'
 import * as schemas from './schemas.js'
 import type { Views } from './views.js'
 
-type Access = Status['access']
 type Answer = (request: FastifyRequest, access: Access, reply: FastifyReply) => unknown
 
 const PAGE = htmlDocument('Rate limits', assets)

@@ -1,10 +1,9 @@
 import type { StoredOverride } from '../engine/control/overrides.js'
-import type { CallerCounts } from '../listeners/top-callers.js'
-import { publicKey } from '../options/key.js'
+import { type CallerCounts, rankCallers } from '../listeners/top-callers.js'
 import type { Registry } from '../plugin/registry.js'
 import type { RoutePolicy } from '../plugin/route-policy.js'
 import type {
-  Caller,
+  Access,
   Lookup,
   Override,
   OverrideList,
@@ -18,8 +17,6 @@ import { factsOf, publicOverride } from './describe.js'
 import { sumBuckets } from './history.js'
 import { keysLike, lookUp, partitionsOf } from './lookup.js'
 import type { Replicas, Reports } from './replicas.js'
-
-type Access = Status['access']
 
 const TOP = 10
 
@@ -40,7 +37,7 @@ export class Views {
     const callers = await this.#callersOf(refusing, reports)
     const all = [...callers].flatMap(([policy, each]) => each.map((caller) => ({ policy, ...caller })))
     const status = this.#status(access, reports)
-    return { status, policies, throttles: throttlesOf(reports), mostRefused: topOf(all, 'refused') }
+    return { status, policies, throttles: throttlesOf(reports), mostRefused: rankCallers(all, 'refused', TOP) }
   }
 
   async policy(access: Access, name: string): Promise<PolicyDetail> {
@@ -51,8 +48,8 @@ export class Views {
       status: this.#status(access, reports),
       policy: statusesOf([routePolicy], reports)[0]!,
       routes: [...(this.#registry.placesOf.get(routePolicy.policy) ?? [])],
-      busiest: topOf(callers, 'allowed'),
-      mostRefused: topOf(callers, 'refused')
+      busiest: rankCallers(callers, 'allowed', TOP),
+      mostRefused: rankCallers(callers, 'refused', TOP)
     }
   }
 
@@ -125,14 +122,6 @@ function throttlesOf({ presents }: Reports): ThrottleStatus[] {
     const pausedMs = Math.max(...own.map((throttle) => throttle.pausedMs))
     return { name, queued: sum(own, 'queued'), active: sum(own, 'active'), throttled: sum(own, 'throttled'), pausedMs }
   })
-}
-
-function topOf<Counts extends CallerCounts>(
-  callers: readonly Counts[],
-  by: 'allowed' | 'refused'
-): (Omit<Counts, 'space' | 'key'> & Caller)[] {
-  const top = callers.filter((caller) => caller[by] > 0).sort((a, b) => b[by] - a[by])
-  return top.slice(0, TOP).map(({ space, key, ...counts }) => ({ ...counts, key: publicKey(space, key) }))
 }
 
 function sum<Field extends string>(items: readonly Record<Field, number>[], field: Field): number {

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import type { Claim } from '../algorithms/operation.js'
 import type { Engine } from '../engine/engine.js'
 import type { CallerCounter } from '../engine/events.js'
-import type { Space } from '../options/key.js'
+import { type PartitionKey, publicKey, type Space } from '../options/key.js'
 import { attempt, ignore } from '../support/maybe-promise.js'
 import { monotonicMs, Timer } from '../support/timers.js'
 import { HeavyHitters } from './heavy-hitters.js'
@@ -122,6 +122,16 @@ export class TopCallers implements CallerCounter {
     }
     return intervalMs
   }
+}
+
+/** The callers with the highest count of one kind, with their keys as limiters take them. */
+export function rankCallers<Counts extends CallerCounts>(
+  callers: readonly Counts[],
+  by: 'allowed' | 'refused',
+  limit: number
+): (Omit<Counts, 'space' | 'key'> & { key: PartitionKey })[] {
+  const ranked = callers.filter((caller) => caller[by] > 0).sort((a, b) => b[by] - a[by])
+  return ranked.slice(0, limit).map(({ space, key, ...counts }) => ({ key: publicKey(space, key), ...counts }))
 }
 
 function rowsOf(report: Report, policy: string): Row[] {

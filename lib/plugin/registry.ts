@@ -3,9 +3,9 @@ import type { Static } from 'typebox'
 import type { Engine } from '../engine/engine.js'
 import { type Limiter, PolicyLimiter } from '../engine/limiter.js'
 import type { Policy, PolicyStats } from '../engine/policy.js'
-import { TopCallers } from '../listeners/top-callers.js'
+import { rankCallers, TopCallers } from '../listeners/top-callers.js'
 import { InvalidOption, InvalidSetup, show, UnknownName } from '../options/errors.js'
-import { type PartitionKey, publicKey } from '../options/key.js'
+import type { PartitionKey } from '../options/key.js'
 import { isAdaptive } from '../options/limit.js'
 import { isRecord, validate } from '../options/validate.js'
 import { named as throttleSchema } from '../outbound/schemas.js'
@@ -104,11 +104,7 @@ export class Registry implements RateLimits {
   async top(name: string, options: Static<typeof topSchema> = {}): Promise<TopCaller[]> {
     const { policy } = this.findAny(name, 'rateLimits.top')
     const { by = 'allowed', limit = 10 } = validate(topSchema, options, policy.place)
-    const callers = (await this.topCallers.of([name])).get(name)!.filter((caller) => caller[by] > 0)
-    return callers
-      .sort((a, b) => b[by] - a[by])
-      .slice(0, limit)
-      .map(({ space, key, allowed, refused }) => ({ key: publicKey(space, key), allowed, refused }))
+    return rankCallers((await this.topCallers.of([name])).get(name)!, by, limit)
   }
 
   throttle(name: string): Throttle {

@@ -1,5 +1,6 @@
 // The formats in which each line stands alone. Those with a header are in table-format.ts.
 import { isIP } from 'node:net'
+import { DAY_MS } from '../options/duration.js'
 import { memoize } from '../support/text.js'
 import { type Chosen, type Entry, type Format, firstOf, NAMES, numberOf, plainName } from './entry.js'
 
@@ -10,7 +11,6 @@ const ALB_START = /(?:^|\s)(?=(?:https?|h2|grpcs|wss?) \d{4}-\d\d-\d\dT)/
 const STARTS_AS_ADDRESS = /^"?(?:(?:\d+\.){3}\d|[\da-f]*:[\da-f]*:)/i
 /** As ingress-nginx writes the server that it passed the request to. */
 const UPSTREAM = /^[\d.]+:\d+,?$/
-const DAY_MS = 86_400_000
 
 const unquoted = (token: string): string => token.replace(/^"|"$/g, '')
 const tokensOf = (text: string): string[] => (text.match(TOKENS) ?? []).map(unquoted)

@@ -1,4 +1,5 @@
 // Reads times as logs and spreadsheets write them. One with no zone is UTC.
+import { DAY_MS } from '../options/duration.js'
 
 /** A date such as 03/04/2027 has a reading for each order. One that cannot be is undefined. */
 export interface Readings {
@@ -6,7 +7,6 @@ export interface Readings {
   readonly mdy: number | undefined
 }
 
-const DAY_MS = 86_400_000
 const LATEST = Date.UTC(2200, 0)
 const SPREADSHEET_EPOCH = Date.UTC(1899, 11, 30)
 const MONTHS = ['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']

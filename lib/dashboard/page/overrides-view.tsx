@@ -6,7 +6,7 @@ import { openDialog } from './dialog.js'
 import { Frame } from './frame.js'
 import { links } from './links.js'
 import { useLive } from './live.js'
-import { KeyLink, OverrideLine, ShowMore } from './parts.js'
+import { Filter, KeyLink, OverrideLine, ShowMore } from './parts.js'
 
 const PAGE_SIZE = 50
 
@@ -19,12 +19,7 @@ export function OverridesView(): JSX.Element {
         <section>
           <div class="heading">
             <h2>Overrides in force</h2>
-            <input
-              type="search"
-              aria-label="Filter overrides"
-              placeholder="Filter"
-              onInput={(event) => setSearch(event.currentTarget.value)}
-            />
+            <Filter label="Filter overrides" onInput={setSearch} />
           </div>
           {total === 0 && (
             <p class="empty">{search ? 'None matches.' : 'None. Open a policy or a caller to make one.'}</p>

@@ -5,7 +5,7 @@ import { count, roughly } from '../words.js'
 import { Frame } from './frame.js'
 import { links } from './links.js'
 import { useLive } from './live.js'
-import { Badge, Callers, PolicyBadges, ShowMore, Traffic } from './parts.js'
+import { Badge, Callers, Filter, PolicyBadges, ShowMore, Traffic } from './parts.js'
 import { totalsOf } from './phrases.js'
 
 const PAGE_SIZE = 30
@@ -49,14 +49,7 @@ function Policies({ policies, now }: { policies: readonly PolicyStatus[]; now: n
         <h2>
           Policies <small>in the last 15 minutes</small>
         </h2>
-        {policies.length > 8 && (
-          <input
-            type="search"
-            aria-label="Filter policies"
-            placeholder="Filter"
-            onInput={(event) => setFilter(event.currentTarget.value)}
-          />
-        )}
+        {policies.length > 8 && <Filter label="Filter policies" onInput={setFilter} />}
       </div>
       {matches.length === 0 && (
         <p class="empty">{policies.length === 0 ? 'No policy is defined.' : 'No policy has that name.'}</p>

@@ -136,3 +136,14 @@ export function ShowMore({
     </p>
   )
 }
+
+export function Filter({ label, onInput }: { label: string; onInput(text: string): void }): JSX.Element {
+  return (
+    <input
+      type="search"
+      aria-label={label}
+      placeholder="Filter"
+      onInput={(event) => onInput(event.currentTarget.value)}
+    />
+  )
+}

@@ -1,10 +1,9 @@
 import { InvalidClient } from '../../options/errors.js'
-import * as schemas from '../../options/schemas.js'
-import { validate } from '../../options/validate.js'
+import type { SqlStoreOptions } from '../../options/schemas.js'
 import type { Store } from '../store.js'
 import { type Commit, hasCommitted, SERVER_START } from './postgres-commit.js'
 import { type PostgresPool, type Query, withConnection } from './postgres-connection.js'
-import { DEFAULT_TABLE, DEFAULT_TIMEOUT_MS, sqlStore } from './sql-store.js'
+import { sqlStore } from './sql-store.js'
 import { type Change, quoted, type Table } from './table.js'
 
 const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
@@ -15,16 +14,11 @@ const MISTAKES = /^(28...|3D000|3F000|42501|25006|42703|42P10|42804|42883|22003|
 const IDLE_TOO_LONG = '25P03'
 
 /** Counters in Postgres, shared by every process with the same table. The pool stays yours to close. */
-export function postgresStore(pool: PostgresPool, options: schemas.SqlStoreOptions = {}): Store {
+export function postgresStore(pool: PostgresPool, options: SqlStoreOptions = {}): Store {
   if (typeof pool?.connect !== 'function' || typeof pool.totalCount !== 'number') {
     throw new InvalidClient('postgresStore', 'it needs a Pool of pg, such as app.pg.pool')
   }
-  const {
-    table = DEFAULT_TABLE,
-    timeout = DEFAULT_TIMEOUT_MS,
-    ...rest
-  } = validate(schemas.sqlStore, options, 'postgresStore')
-  return sqlStore(new PostgresTable(pool, table, timeout), { timeout, ...rest })
+  return sqlStore('postgresStore', options, (name, timeoutMs) => new PostgresTable(pool, name, timeoutMs))
 }
 
 /**

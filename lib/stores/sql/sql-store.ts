@@ -1,7 +1,8 @@
 import { decide } from '../../algorithms/decide.js'
 import { type Operation, partitionOf, type Result } from '../../algorithms/operation.js'
 import type { State } from '../../algorithms/state.js'
-import type { RemoteStoreOptions } from '../../options/schemas.js'
+import * as schemas from '../../options/schemas.js'
+import { validate } from '../../options/validate.js'
 import { ignore } from '../../support/maybe-promise.js'
 import type { BatchContext } from '../remote/backend.js'
 import { remoteStore } from '../remote/remote-store.js'
@@ -11,13 +12,24 @@ import { decode, encode, toId } from './format.js'
 import { SqlBoard } from './sql-board.js'
 import { CommitUnknown, type Row, type Table } from './table.js'
 
-export const DEFAULT_TABLE = 'rate_limits'
+const DEFAULT_TABLE = 'rate_limits'
 /** Longer than on Redis, as a commit waits for a disk. */
-export const DEFAULT_TIMEOUT_MS = 1000
+const DEFAULT_TIMEOUT_MS = 1000
 
 const BATCH_SIZE = 512
 
-export function sqlStore(table: Table, options: RemoteStoreOptions): Store {
+/** `place` starts the message of a bad option. */
+export function sqlStore(
+  place: string,
+  options: schemas.SqlStoreOptions,
+  open: (name: string, timeoutMs: number) => Table
+): Store {
+  const {
+    table: name = DEFAULT_TABLE,
+    timeout = DEFAULT_TIMEOUT_MS,
+    ...rest
+  } = validate(schemas.sqlStore, options, place)
+  const table = open(name, timeout)
   const checked = new CheckedTable(table)
   let lastBatch: Promise<unknown> = Promise.resolve()
   const run = (operations: readonly Operation[], context: BatchContext): Promise<Result[][]> => {
@@ -32,7 +44,10 @@ export function sqlStore(table: Table, options: RemoteStoreOptions): Store {
   const read = (operations: readonly Operation[]): Promise<Result[][]> =>
     runBatch(operations, (ids, change) => table.look(ids, change))
   const didNotRun = (error: Error): boolean => !(error instanceof CommitUnknown)
-  return remoteStore({ run, read, didNotRun, board: new SqlBoard(checked), batchSize: BATCH_SIZE }, options)
+  return remoteStore(
+    { run, read, didNotRun, board: new SqlBoard(checked), batchSize: BATCH_SIZE },
+    { timeout, ...rest }
+  )
 }
 
 async function runBatch(operations: readonly Operation[], apply: Table['look']): Promise<Result[][]> {

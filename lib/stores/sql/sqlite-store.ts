@@ -1,10 +1,9 @@
 import cluster from 'node:cluster'
 import { InvalidClient } from '../../options/errors.js'
-import * as schemas from '../../options/schemas.js'
-import { validate } from '../../options/validate.js'
+import type { SqlStoreOptions } from '../../options/schemas.js'
 import { ignore } from '../../support/maybe-promise.js'
 import type { Store } from '../store.js'
-import { DEFAULT_TABLE, DEFAULT_TIMEOUT_MS, sqlStore } from './sql-store.js'
+import { sqlStore } from './sql-store.js'
 import { SqliteConnection, type SqliteDatabase } from './sqlite-connection.js'
 import { type Change, quoted, type Table } from './table.js'
 
@@ -12,17 +11,12 @@ const MISTAKE =
   /readonly|not a database|not open|unable to open|no such column|has no column|unknown database|reserved|has no file/
 
 /** Counters in a SQLite file, shared by the processes of one machine. The database stays yours to close. */
-export function sqliteStore(database: SqliteDatabase, options: schemas.SqlStoreOptions = {}): Store {
+export function sqliteStore(database: SqliteDatabase, options: SqlStoreOptions = {}): Store {
   // The sqlite3 package, which has `each`, looks alike but is asynchronous.
   if (typeof database?.prepare !== 'function' || typeof database.exec !== 'function' || 'each' in database) {
     throw new InvalidClient('sqliteStore', 'it needs a database of better-sqlite3 or node:sqlite')
   }
-  const {
-    table = DEFAULT_TABLE,
-    timeout = DEFAULT_TIMEOUT_MS,
-    ...rest
-  } = validate(schemas.sqlStore, options, 'sqliteStore')
-  return sqlStore(new SqliteTable(database, table, timeout), { timeout, ...rest })
+  return sqlStore('sqliteStore', options, (name, timeoutMs) => new SqliteTable(database, name, timeoutMs))
 }
 
 class SqliteTable implements Table {
